@@ -1,0 +1,48 @@
+"""The precision policy, shared by every pure function."""
+
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+Tree = TypeVar("Tree")
+
+# A NumPy array where the value is known, which keeps float64 whatever JAX's flag; else a tracer.
+Values = Any
+
+
+def matmul(a: Values, b: Values) -> Array:
+    """``a @ b`` in full precision; float32 would default to TF32 on GPUs and bfloat16 on TPUs."""
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any leaf is a tracer, whose value cannot steer Python."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def working_dtype(*values: Any) -> np.dtype:
+    """The float type that JAX gives these inputs together, and at least float32."""
+    return jnp.promote_types(jnp.result_type(*values, float), jnp.float32)
+
+
+def cast(tree: Tree, dtype: Any) -> Tree:
+    """Convert every floating-point array of a pytree to a JAX array of this type."""
+
+    def convert(leaf: Any) -> Any:
+        floating = hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
+        return jnp.asarray(leaf, dtype) if floating else leaf
+
+    return jax.tree.map(convert, tree)
+
+
+def safe_sqrt(x: Values) -> Array:
+    """The square root, with derivative 0 in place of inf at 0."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def poison(value: Values, valid: Values) -> Array:
+    """NaN where ``valid`` is false, in the value and in its derivatives alike."""
+    return value * jnp.where(valid, 1, jnp.nan).astype(value.dtype)
