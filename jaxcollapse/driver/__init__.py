@@ -1,0 +1,1 @@
+"""The driver: batches, devices, progress and saving."""
