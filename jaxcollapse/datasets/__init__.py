@@ -1,0 +1,8 @@
+"""Readers: MNIST, the user's own data, and arrays such as a spectrum."""
+
+from ..kernel_ridge import Data
+from .arrays import from_arrays
+from .files import load, read_array
+from .idx import mnist
+
+__all__ = ["Data", "from_arrays", "load", "mnist", "read_array"]
