@@ -1,0 +1,127 @@
+"""The predicted risk, Theorem 4.5, and its parts."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ..model import Problem, Workflow, checks
+from ..model.numerics import cast
+from . import arguments
+from .blocks import over_cells
+from .coverage import Lineage
+from .generations import generation
+from .stage import Moments, Parts, Stage, downstream
+
+
+class Decomposition(NamedTuple):
+    """The terms of Theorem 4.5. The first three sum to the risk.
+
+    Attributes:
+        bias: equation (16), the bias on clean data.
+        variance: equation (17), the variance on clean data.
+        collapse: what the generators add: n σ0² ρ in the paper's setting. It can be negative,
+            since generators that shrink the labels also regularise.
+        rho: equation (20). In any workflow, the risk that a unit of σ0² adds per generation;
+            at n = 0, that of the first generation.
+    """
+
+    bias: Array
+    variance: Array
+    collapse: Array
+    rho: Array
+
+
+def risk(
+    problem: Problem, chain: Workflow, n: Any, T: Any, lam: Any, real_fraction: Any = 0.0
+) -> Array:
+    """The expected risk (3) of ridge regression on generator n's labels: Theorem 4.5.
+
+    This is the deterministic equivalent, exact as d and T grow. ``n``, ``T``, ``lam`` and
+    ``real_fraction`` broadcast as in NumPy. It is differentiable in everything but n. λ = inf is
+    the null predictor, and a divergent risk is inf.
+
+    Args:
+        problem: the true distribution.
+        chain: a ``Chain``, ``Blend`` or ``Accumulate``.
+        n: the number of generations; 0 is clean data.
+        T: the downstream sample size, which need not be whole.
+        lam: the downstream ridge, or a ``Schedule``.
+        real_fraction: the share of downstream rows that keep true labels.
+
+    Raises:
+        NoTheoryError: for a workflow that only ``simulate`` covers.
+    """
+    return _risk(*_checked(problem, chain, n, T, lam, real_fraction))
+
+
+def decompose(
+    problem: Problem, chain: Workflow, n: Any, T: Any, lam: Any, real_fraction: Any = 0.0
+) -> Decomposition:
+    """``risk`` split into bias, variance and collapse, with ρ beside them: equation (19)."""
+    lineage, *grid = _checked(problem, chain, n, T, lam, real_fraction)
+    n = generation("n", n)
+    return _decompose(lineage, Lineage.of(problem, chain, n + (n == 0)), *grid)
+
+
+def generator_risk(problem: Problem, chain: Workflow, n: Any) -> Array:
+    """The risk of generator n itself, which is the floor of a ridgeless model as T grows."""
+    lineage = Lineage.of(problem, chain, n)
+    return _generator_risk(lineage, arguments.dtype_of(problem.spectrum, problem.w0))
+
+
+def _checked(problem: Problem, chain: Any, n: Any, T: Any, lam: Any, real: Any) -> tuple[Any, ...]:
+    lineage = Lineage.of(problem, chain, n)
+    dtype = arguments.dtype_of(problem.spectrum, problem.w0, T, lam, real)
+    T, lam = checks.size("T", T), arguments.ridge(lam, T)
+    real = checks.fraction("real_fraction", real)
+    arguments.broadcast(n=lineage.generations.slot, T=T, lam=lam, real_fraction=real)
+    return lineage, T, lam, real, dtype
+
+
+def pick(generators: Moments, slot: Array) -> Moments:
+    """One generator of a stack."""
+    return jax.tree.map(lambda rows: rows[slot], generators)
+
+
+def _parts(lineage: Lineage, T: Array, lam: Array, real: Array) -> Parts:
+    problem, generators = lineage.problem, lineage.moments()
+
+    def cell(slot: Array, real: Array, *stage: Array) -> Parts:
+        return downstream(problem, pick(generators, slot), Stage(*stage), real)
+
+    stage = Stage.solve(problem, T, lam)
+    parts = over_cells(cell, lineage.generations.slot, real, *stage, width=problem.d)
+    # At T = rank, κ grows as √λ: a risk that is finite there leaves λ = 0 with an infinite slope.
+    steep = stage.critical & (parts.risk < jnp.inf)
+    parts = parts._replace(risk=parts.risk + steep * jnp.sqrt(jnp.where(steep, lam, 1)))
+    valid = checks.size.holds(T) & checks.penalty.holds(lam) & checks.fraction.holds(real)
+    return Parts(*(lineage.vouch(part, valid) for part in parts))
+
+
+@partial(jax.jit, static_argnames="dtype")
+def _risk(lineage: Lineage, T: Array, lam: Array, real: Array, dtype: Any) -> Array:
+    return _parts(*cast((lineage, T, lam, real), dtype)).risk
+
+
+@partial(jax.jit, static_argnames="dtype")
+def _decompose(
+    lineage: Lineage, unit: Lineage, T: Array, lam: Array, real: Array, dtype: Any
+) -> Decomposition:
+    lineage, unit, *grid = cast((lineage, unit, T, lam, real), dtype)
+    # The risk is affine in σ0², so ρ comes from a problem whose only input is σ0 = 1.
+    silent = (0 * unit.problem.w0, 0 * unit.problem.sigma, 1 + 0 * unit.workflow.sigma0)
+    unit = eqx.tree_at(lambda x: (x.problem.w0, x.problem.sigma, x.workflow.sigma0), unit, silent)
+    rho = _parts(unit, *grid).collapse / unit.generations.wanted[unit.generations.slot]
+    return Decomposition(*_parts(lineage, *grid)[1:], lineage.vouch(rho))
+
+
+@partial(jax.jit, static_argnames="dtype")
+def _generator_risk(lineage: Lineage, dtype: Any) -> Array:
+    lineage = cast(lineage, dtype)
+    generators = lineage.moments()
+    risks = jnp.where(generators.diverged, jnp.inf, generators.gap(lineage.problem))
+    return lineage.vouch(risks[lineage.generations.slot])
