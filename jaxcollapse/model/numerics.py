@@ -1,5 +1,6 @@
 """The precision policy, shared by every pure function."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -46,3 +47,13 @@ def safe_sqrt(x: Values) -> Array:
 def poison(value: Values, valid: Values) -> Array:
     """NaN where ``valid`` is false, in the value and in its derivatives alike."""
     return value * jnp.where(valid, 1, jnp.nan).astype(value.dtype)
+
+
+def unbatched_on_cpu(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Make ``vmap`` loop over a LAPACK call on CPU. The result has no reverse-mode derivative.
+
+    jaxlib splits a batched LAPACK call over XLA's thread pool and blocks one of that pool's
+    threads until it is done, so two such calls at once hang a two-core machine for good.
+    """
+    looped = jax.custom_batching.sequential_vmap(function)
+    return lambda *args: jax.lax.platform_dependent(*args, cpu=looped, default=function)
