@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
-from ..model import Schedule, checks
-from ..model.numerics import Values, is_traced, working_dtype
+from ..model import Problem, Schedule, checks
+from ..model.numerics import Values, is_traced, poison, working_dtype
 
 
 def dtype_of(*values: Any) -> np.dtype:
@@ -18,9 +19,12 @@ def ridge(lam: Any, T: Any) -> Values:
     if not isinstance(lam, Schedule):
         return checks.penalty("lam", lam)
     broadcast(T=checks.size("T", T), ell=lam.ell)
-    if is_traced(lam):
-        return lam(T) * (lam.valid() / lam.valid())  # 0 / 0 marks a bad exponent
-    return lam(T)
+    return or_nan(lam(T), lam.valid())
+
+
+def or_nan(value: Values, valid: Values) -> Values:
+    """NaN where a traced value is not valid. Known values have been refused, and stay NumPy's."""
+    return poison(jnp.asarray(value), valid) if is_traced(valid) else value
 
 
 def broadcast(**arrays: Values) -> tuple[int, ...]:
@@ -33,3 +37,11 @@ def broadcast(**arrays: Values) -> tuple[int, ...]:
             f"these shapes do not broadcast: {shapes}. For a grid, give each its own axis, "
             "as in T[:, None]"
         ) from None
+
+
+def known(problem: Any, **values: Any) -> np.dtype:
+    """Refuse tracers, for a search that Python steers, and return its working type."""
+    checks.instance("problem", problem, Problem)
+    for name, value in {"problem": problem, **values}.items():
+        checks.concrete(name, value)
+    return dtype_of(problem.spectrum, problem.w0)

@@ -49,3 +49,18 @@ def over_cells(function: Callable[..., Any], *arguments: Values, width: int) -> 
         return leaf.reshape(-1, *leaf.shape[2:])[:cells].reshape(shape + leaf.shape[2:])
 
     return jax.tree.map(untile, result)
+
+
+def sum_over_modes(function: Callable[..., Any], *modes: Values, width: int) -> Any:
+    """Add up ``function`` over blocks of the modes. Modes that are 0 must add nothing."""
+    d = len(modes[0])
+    blocks = -(-d // block_size(width))
+    if blocks == 1:
+        return function(*modes)
+    tiles = [jnp.pad(array, (0, -d % blocks)).reshape(blocks, -1) for array in modes]
+    like = jax.eval_shape(function, *(tile[0] for tile in tiles))
+
+    def add(total: Any, tile: list[Values]) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, jax.checkpoint(function)(*tile)), None
+
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, like), tiles)[0]

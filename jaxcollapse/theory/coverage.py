@@ -1,6 +1,7 @@
 """Which workflows have a theory, and the generators' moments for those that do."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,7 +10,7 @@ from jaxtyping import Array
 
 from ..model import Accumulate, Blend, Chain, Problem, Workflow, checks
 from ..model.numerics import Values, is_traced
-from . import fresh
+from . import fresh, shared
 from .generations import Generations, generation
 from .stage import Moments
 
@@ -37,8 +38,8 @@ def require_theory(workflow: Any) -> None:
         raise NoTheoryError(f"the workflow {type(workflow).__name__}")
     if type(workflow) is Accumulate and workflow.subsample is not None:
         raise NoTheoryError("Accumulate with subsample")
-    if workflow.shared_design:
-        raise NoTheoryError("a shared design")
+    if workflow.shared_design and workflow.lam0.ndim:
+        raise NoTheoryError("a shared design with a schedule for lam0")
     if limit := _must_be_zero(workflow):
         setting = getattr(workflow, limit[0])
         if not is_traced(setting) and setting.any():
@@ -58,8 +59,8 @@ class Lineage(eqx.Module):
     ridgeless: bool = eqx.field(static=True)
 
     @classmethod
-    def of(cls, problem: Problem, workflow: Any, n: Any, tuned: bool = False) -> "Lineage":
-        """Check the arguments. ``tuned`` says that the settings will be replaced by tracers."""
+    def of(cls, problem: Problem, workflow: Any, n: Any, tuned: Sequence[str] = ()) -> "Lineage":
+        """Check the arguments. ``tuned`` names the settings that tracers will replace."""
         checks.instance("problem", problem, Problem)
         require_theory(workflow)
         n = generation("n", n)
@@ -67,12 +68,14 @@ class Lineage(eqx.Module):
             workflow.check(int(n.max()))
         settings = [getattr(workflow, name) for name in workflow.rules]
         most = min((len(setting) for setting in settings if setting.ndim), default=math.inf)
-        generations = Generations.of(n, most, static=tuned or is_traced(problem, workflow))
-        ridgeless = workflow.shared_design and not (is_traced(workflow.lam0) or workflow.lam0.any())
-        return cls(problem, workflow, generations, bool(ridgeless))
+        generations = Generations.of(n, most, static=any(tuned) or is_traced(problem, workflow))
+        ridged = "lam0" in tuned or is_traced(workflow.lam0) or workflow.lam0.any()
+        return cls(problem, workflow, generations, workflow.shared_design and not ridged)
 
     def moments(self) -> Moments:
         """The wanted generators, stacked."""
+        if self.workflow.shared_design:
+            return shared.reused(self.problem, self.workflow, self.generations, self.ridgeless)
         if type(self.workflow) is Accumulate:
             return fresh.accumulated(self.problem, self.workflow, self.generations)
         return fresh.replaced(self.problem, self.workflow, self.generations)

@@ -58,13 +58,13 @@ def solve(spectrum: Float[Array, " d"], T: Array, lam: Array) -> Array:
     start = _upper_bound(*jax.lax.stop_gradient((spectrum, T, lam)))
 
     def cell(start: Array, T: Array, lam: Array) -> Array:
-        root = _iterate(start, *jax.lax.stop_gradient((spectrum, T, lam)))
+        root = iterate(start, *jax.lax.stop_gradient((spectrum, T, lam)))
         return implicit(root, spectrum, T, lam)
 
     return over_cells(cell, start, T, lam, width=len(spectrum))
 
 
-def newton_step(kappa: Array, spectrum: Array, T: Array, lam: Array) -> Array:
+def _newton_step(kappa: Array, spectrum: Array, T: Array, lam: Array) -> Array:
     """The map κ ↦ λ + κ df1 / T, accelerated: the fixed point of its tangent at ``kappa``."""
     shares = Shares.of(spectrum, kappa)
     return (lam + kappa * ((shares.a * shares.b).sum(-1) / T)) / (shares.slack(T) / T)
@@ -79,16 +79,16 @@ def _upper_bound(spectrum: Array, T: Array, lam: Array) -> Array:
     return jnp.where(half >= 0, half + radius, cross * (cross / (radius - half)))
 
 
-def _iterate(start: Array, spectrum: Array, T: Array, lam: Array) -> Array:
+def iterate(start: Array, spectrum: Array, T: Array, lam: Array) -> Array:
     """The map is concave, so the steps fall monotonically from above to the root."""
     tolerance = float(jnp.finfo(start.dtype).eps) ** 0.5  # a step leaves an error of its square
 
     def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         old, _, count = state
-        new = newton_step(old, spectrum, T, lam)
-        return new, (abs(new - old) > tolerance * new) & (new > 0), count + 1
+        new = _newton_step(old, spectrum, T, lam)
+        return new, (abs(new - old) > tolerance * abs(new)) & (new != 0), count + 1
 
-    state = start, start > 0, jnp.int32(0)
+    state = start, start != 0, jnp.int32(0)
     root, moving, _ = jax.lax.while_loop(lambda s: s[1] & (s[2] < MOST_STEPS), step, state)
     return jnp.where(moving, jnp.nan, root)
 

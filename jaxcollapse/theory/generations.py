@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array
 
 from ..model import checks
 from ..model.numerics import Values, is_traced
@@ -32,7 +32,7 @@ class Generations(eqx.Module):
             compiled program serves every n.
     """
 
-    wanted: Int[Array, " slots"]
+    wanted: Values
     slot: Values
     valid: Values
     length: int | None = eqx.field(static=True)

@@ -1,0 +1,91 @@
+"""Section 4.1: the ridgeless risk at finite size, and when a model falls behind no model."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..model import Chain, Problem, Workflow, checks
+from ..model.numerics import Values, is_traced, poison
+from .coverage import NoTheoryError, require_theory
+from .generations import generation
+from .prediction import decompose, risk
+
+MOST_VALUES = 2**23  # modes times generations that one call of a search holds
+
+
+def ridgeless_risk(problem: Problem, chain: Any, n: Any, T: Any) -> Array:
+    """Theorem 4.1 at finite size: σ² d / (T - d - 1) + n σ0² d / (T0 - d - 1), exactly.
+
+    Every fit is least squares on at least d + 2 rows, with the rank as d. Schedules, ``Blend``,
+    ``Accumulate`` and shared designs have their own exact sums; ``real_fraction`` has none.
+    """
+    checks.instance("problem", problem, Problem)
+    require_theory(chain)
+    d, valid = problem.rank, problem.valid()
+    for name, size in ("T", checks.size("T", T)), ("T0", chain.T0):
+        enough = size >= d + 2
+        if not is_traced(enough) and not enough.all():
+            raise ValueError(f"{name} must be at least d + 2 = {d + 2}, but got {size.min():g}")
+        valid = valid & (enough if name == "T" else enough.all())
+    for name in {"lam0", "real_fraction"} & chain.rules.keys():
+        zero = (getattr(chain, name) == 0).all()
+        if not is_traced(zero) and not zero:
+            raise NoTheoryError(f"the exact finite-size risk with {name} above 0")
+        valid = valid & zero
+    # The inverse Wishart mean 1 / (T - d - 1) is the asymptotic one of a problem with d + 1 modes.
+    xp: Any = jnp if is_traced(problem.spectrum) else np
+    modes = xp.pad(problem.spectrum > 0, (0, 1), constant_values=True).astype(problem.w0.dtype)
+    value = risk(Problem(modes, 0 * modes, problem.sigma), chain, n, T, 0.0)
+    return poison(value * jnp.asarray(d / (d + 1), value.dtype), valid)
+
+
+def null_crossing(
+    problem: Problem, chain: Workflow, T: Any, lam: Any = 0.0, *, horizon: int = 1000
+) -> Array:
+    """The first n whose ``risk`` is above that of predicting zero; inf if there is none.
+
+    For the paper's chain the risk is linear in n, and this solves equation (7), at any λ. Any
+    other workflow is searched up to generation ``horizon``, or to the end of its schedule.
+    ``T`` and ``lam`` broadcast.
+    """
+    horizon = checks.integer("horizon", horizon, generation)
+    clean = risk(problem, chain, 0, T, lam)
+    # Rounding must not make a model that is the null predictor seem worse than it.
+    null = jnp.full_like(clean, problem.null_risk * (1 + 8 * jnp.finfo(clean.dtype).eps))
+    if _is_linear(problem, chain):
+        growth = decompose(problem, chain, 1, T, lam).collapse
+        first = jnp.where(growth > 0, jnp.floor((null - clean) / growth) + 1, jnp.inf)
+        first = jnp.where(clean > null, 0, first)
+    else:
+        first = _search(problem, chain, T, lam, null, horizon)
+    return poison(jax.lax.stop_gradient(first), ~jnp.isnan(clean))
+
+
+def _is_linear(problem: Problem, chain: Any) -> bool:
+    if type(chain) is not Chain or is_traced(chain.T0, chain.lam0, chain.real_fraction):
+        return False
+    if any(getattr(chain, name).ndim for name in chain.rules):
+        return False
+    d = problem.d if is_traced(problem.spectrum) else problem.rank
+    return bool(d < chain.T0 and chain.lam0 == 0 and chain.real_fraction == 0)
+
+
+def _search(problem: Problem, chain: Any, T: Any, lam: Any, null: Array, horizon: int) -> Values:
+    settings = [getattr(chain, name) for name in chain.rules]
+    horizon = min([horizon] + [len(setting) for setting in settings if setting.ndim])
+    size = max(1, MOST_VALUES // max(problem.d, null.size))
+    first = jnp.full_like(null, jnp.inf)
+    for start in range(0, horizon + 1, size):
+        n = np.arange(start, min(start + size, horizon + 1))
+        behind = risk(problem, chain, np.expand_dims(n, tuple(range(1, null.ndim + 1))), T, lam)
+        first = jnp.minimum(first, _first(behind > null, start))
+        if not is_traced(first) and jnp.isfinite(first).all():
+            break
+    return first
+
+
+def _first(flags: Array, start: int) -> Array:
+    return jnp.where(flags.any(0), start + flags.argmax(0), jnp.inf)

@@ -1,0 +1,129 @@
+"""Gradient descent on several parameters of a workflow and of the downstream fit together."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..descent import minimize_box
+from ..model import Problem, checks
+from ..model.numerics import Values, cast
+from . import arguments
+from .coverage import Lineage, require_theory
+from .generations import generation
+from .optimum import best_ridge, fitted_risk
+from .prediction import pick
+from .ranges import DOWNSTREAM, Range, ranges, setting_of
+
+
+class Tuning(NamedTuple):
+    """The best parameters found.
+
+    Attributes:
+        values: the optimised parameters by name.
+        chain: the workflow with its best settings; with ``lam`` and ``real_fraction``, the
+            arguments at which ``risk`` is the minimum.
+        trajectory: each parameter, and the ``"risk"``, along the winning descent.
+    """
+
+    values: dict[str, Any]
+    chain: Any
+    lam: float
+    real_fraction: float
+    risk: float
+    converged: bool
+    trajectory: dict[str, np.ndarray]
+
+
+def optimize(
+    problem: Problem,
+    chain: Any,
+    n: Any,
+    T: Any,
+    over: str | Sequence[str] = ("lam",),
+    *,
+    lam: Any = None,
+    real_fraction: Any = 0.0,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+) -> Tuning:
+    """Minimise ``risk`` over the named parameters together, for one n and one T.
+
+    The descent starts from several points of its own choice, whatever the chain's values. A
+    setting that is a schedule is optimised generation by generation. Arguments must be known
+    values: this function does not run under jit.
+
+    Args:
+        over: any of ``"lam"``, ``"real_fraction"`` (downstream), ``"lam0"``, ``"weight"``,
+            ``"sigma0"``, ``"T0"`` and ``"chain.real_fraction"``.
+        lam: the downstream ridge when ``over`` leaves it out; by default 0.
+        real_fraction: the downstream share of real rows when ``over`` leaves it out.
+        bounds: (low, high) by name. ``sigma0`` and ``T0`` need them. Otherwise ridges range from
+            0 to inf, and shares from 0 to 1.
+    """
+    n = checks.integer("n", n, generation)
+    require_theory(chain)
+    dtype = arguments.known(problem, chain=chain, n=n, T=T, lam=lam, real_fraction=real_fraction)
+    names = (over,) if isinstance(over, str) else tuple(over)
+    if "lam" in names and lam is not None:
+        raise ValueError("lam is given, but over also names it: leave one out")
+    free = ranges(problem, chain, n, names, bounds or {})
+    require_theory(_with(chain, {name: span.inner() for name, span in free.items()}))
+    lineage = Lineage.of(problem, chain, n, tuned=[setting_of(name) for name in free])
+    T = checks.size("T", T, (0,))
+    fixed = {"real_fraction": checks.fraction("real_fraction", real_fraction, (0,))}
+    if "lam" not in names:
+        fixed["lam"] = checks.penalty("lam", arguments.ridge(0.0 if lam is None else lam, T), (0,))
+
+    def evaluate(x: np.ndarray) -> Any:
+        return _evaluate(x.astype(dtype), free, fixed, lineage, T, dtype)
+
+    def objective(x: np.ndarray) -> tuple[Array, Array]:
+        (log_risk, _), gradient = evaluate(x)
+        return log_risk, gradient
+
+    points, converged = np.zeros((1, 0)), True
+    if size := sum(span.size for span in free.values()):
+        points, _, converged = minimize_box(objective, size, float(np.finfo(dtype).eps))
+    visits = [jax.device_get(evaluate(x)[0][1]) for x in points]
+    best = {name: np.asarray(value, float) for name, value in visits[-1].items()}
+    return Tuning(
+        {name: best[name] if best[name].ndim else float(best[name]) for name in names},
+        _with(chain, {name: best[name] for name in free}),
+        *(float(fixed[name] if name not in names else best[name]) for name in DOWNSTREAM),
+        float(best["risk"]),
+        converged and bool(best["converged"]),
+        {name: np.array([visit[name] for visit in visits]) for name in (*names, "risk")},
+    )
+
+
+def _with(chain: Any, values: Mapping[str, Values]) -> Any:
+    return chain.replace(**{setting_of(k): v for k, v in values.items() if setting_of(k)})
+
+
+@partial(jax.jit, static_argnames="dtype")
+@partial(jax.value_and_grad, has_aux=True)
+def _evaluate(
+    x: Array,
+    free: dict[str, Range],
+    fixed: dict[str, Array],
+    lineage: Lineage,
+    T: Array,
+    dtype: Any,
+) -> tuple[Array, dict[str, Array]]:
+    """The log risk at a point of the unit cube, and every parameter there."""
+    free, fixed, lineage, T = cast((free, fixed, lineage, T), dtype)
+    places = jnp.split(x, np.cumsum([span.size for span in free.values()], dtype=int))
+    values = fixed | {name: free[name].at(places[i]) for i, name in enumerate(free)}
+    lineage = eqx.tree_at(lambda x: x.workflow, lineage, _with(lineage.workflow, values))
+    args = lineage.problem, pick(lineage.moments(), 0), T, values["real_fraction"]
+    converged = jnp.array(True)
+    if "lam" not in values:  # at its global optimum the risk is flat in λ, so λ needs no gradient
+        values["lam"], _, converged, _ = best_ridge(*jax.lax.stop_gradient(args))
+    risk = fitted_risk(values["lam"], *args)
+    found = values | {"risk": risk, "converged": converged & jnp.isfinite(risk)}
+    return jnp.log(risk + jnp.finfo(dtype).tiny), found
