@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from .numerics import Values
+from . import checks
+from .numerics import Values, is_traced
 
 Model = Any  # a pytree of arrays: weights for a linear model, rows and coefficients for a kernel
 
@@ -71,6 +72,14 @@ class Learner(eqx.Module):
     @abc.abstractmethod
     def fit(self, design: Design, labels: Float[Array, " rows"], lam: Values = 0.0) -> Model:
         """Ridge regression on the live rows, equation (5); the minimum-norm fit at λ = 0."""
+
+    def rows_for(self, T: Values) -> int:
+        """The rows of a design of size ``T``: T itself if it is known, else the capacity."""
+        if not is_traced(T):
+            return checks.integer("T", T)
+        if not self.capacity:
+            raise ValueError("T is traced: give draw an int, or the workflow a capacity method")
+        return self.capacity
 
     def label(
         self, key: PRNGKeyArray, design: Design, teacher: Model, sigma0: Values

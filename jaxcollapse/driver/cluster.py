@@ -1,0 +1,83 @@
+"""Several processes, through ``jax.distributed``. With one process, all of this does nothing."""
+
+import io
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+Arrays = dict[str, Any]
+
+
+class LostProcessError(RuntimeError):
+    """Another process of the run has stopped answering."""
+
+
+def connect(
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+    patience: int = 60,
+) -> None:
+    """Join the other processes of a run. Call it before any other use of JAX.
+
+    Every later ``simulate`` must then be called alike in all of them. They share the seeds, each
+    gets the whole result, and the first alone writes it.
+
+    Args:
+        coordinator: ``host:port`` of process 0. Left out, all three come from the cluster (Slurm,
+            Open MPI, Kubernetes, Cloud TPU) or from ``JAX_COORDINATOR_ADDRESS``,
+            ``JAX_NUM_PROCESSES`` and ``JAX_PROCESS_ID``.
+        patience: the seconds of silence after which a process counts as lost.
+    """
+
+    def setting(given: int | None, variable: str) -> int | None:
+        return int(os.environ[variable]) if given is None and variable in os.environ else given
+
+    processes = setting(processes, "JAX_NUM_PROCESSES")
+    process_id = setting(process_id, "JAX_PROCESS_ID")
+    jax.distributed.initialize(
+        coordinator, processes, process_id, heartbeat_timeout_seconds=patience
+    )
+
+
+def is_first() -> bool:
+    """Whether this is the process that writes files and prints."""
+    return jax.process_index() == 0
+
+
+def gather(array: np.ndarray) -> np.ndarray:
+    """Every process's array, stacked in order. It travels as bytes, so float64 stays float64."""
+    if jax.process_count() == 1:
+        return array[None]
+    try:
+        raw = multihost_utils.process_allgather(np.frombuffer(array.tobytes(), np.uint8))
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        message = "a process of the run was lost; start them all again to resume from `out`"
+        raise LostProcessError(message) from error
+    return np.frombuffer(raw.tobytes(), array.dtype).reshape(-1, *array.shape)
+
+
+def agree(work: Callable[[], Arrays]) -> list[Arrays]:
+    """Every process's outcome of ``work``. If one refuses its input, all do, so that none waits."""
+    if jax.process_count() == 1:
+        return [work()]
+    refusal, buffer = None, io.BytesIO()
+    try:
+        outcome = work()
+    except (ValueError, OSError) as error:
+        refusal, outcome = error, {"refusal": str(error)}
+    np.savez(buffer, **outcome)
+    raw = np.frombuffer(buffer.getvalue(), np.uint8)
+    sizes = gather(np.array(len(raw)))
+    padded = gather(np.pad(raw, (0, sizes.max() - len(raw))))
+    if refusal:
+        raise refusal
+    outcomes = [dict(np.load(io.BytesIO(row[:n]))) for row, n in zip(padded, sizes, strict=True)]
+    for process, outcome in enumerate(outcomes):
+        if "refusal" in outcome:
+            raise ValueError(f"process {process} refused the run: {outcome['refusal']}")
+    return outcomes

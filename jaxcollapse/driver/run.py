@@ -1,0 +1,107 @@
+"""The one loop behind every ``simulate``."""
+
+import math
+import os
+import warnings
+from collections.abc import Generator
+from contextlib import ExitStack, closing
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from . import checkpoint, cluster, memory, progress, result, storage
+from .engine import Engine
+from .experiment import Experiment, Options
+from .grid import Grid
+from .tally import Tally
+
+
+def require_room(grid: Grid, options: Options) -> None:
+    """Refuse a result that this host cannot hold. Call it before any work on the grid."""
+    cells = math.prod(grid.shape)
+    memory.require(80 * cells, memory.free_on_host(), "the grid", "ask for fewer n, T or lam")
+    if not options.summary:
+        copies = 1 if options.out is None else 2  # reading the file back takes as much again
+        needed = copies * options.seeds * (cells * options.dtype.itemsize + 8)
+        memory.require(needed, memory.free_on_host(), "the samples", "lower seeds, or set summary")
+
+
+def run(experiment: Experiment, options: Options) -> xr.Dataset:
+    """Run the seeds that ``options.out`` does not already hold, and return the whole result."""
+    identity = result.identity(experiment, options)
+    with ExitStack() as stack:
+        engine, path, saved = _start(experiment, options, identity, stack)
+        tally = Tally(options.seeds, experiment.grid.shape, options.dtype, options.summary)
+        if saved:
+            tally.restore(saved)
+            repeated = cluster.gather(next(engine.map([0]))[0])
+            checkpoint.require_same_draws(np.asarray(tally.first), repeated)
+
+        @cache
+        def theory() -> Any:
+            with jax.enable_x64(jax.default_backend() != "tpu"):
+                return jax.device_get(experiment.theory())
+
+        def assemble() -> xr.Dataset:
+            return result.assemble(identity, experiment, tally, theory())
+
+        saver = checkpoint.Saver(path, tally.seeds, assemble)
+        stack.callback(lambda: saver.save(tally.seeds, now=True))
+        show = options.progress if cluster.is_first() else False
+        advance = stack.enter_context(progress.bar(tally.seeds, options.seeds, show))
+        batches = stack.enter_context(closing(_batches(engine, tally.seeds, options.seeds)))
+        for samples in batches:
+            tally.add(samples)
+            advance(tally.seeds)
+            theory()  # compiles while the workers are busy
+            saver.save(tally.seeds)
+    finished = assemble()
+    if failed := int(np.isnan(finished["risk_mean"].values).sum()):
+        warnings.warn(f"some seeds gave NaN in {failed} cells", RuntimeWarning, stacklevel=3)
+    return finished
+
+
+def _start(
+    experiment: Experiment, options: Options, identity: xr.Dataset, stack: ExitStack
+) -> tuple[Engine, Path | None, dict[str, Any]]:
+    """Make every check that can refuse the run, and settle what all processes must share."""
+    engines, paths = [], []
+
+    def prepare() -> dict[str, Any]:
+        require_room(experiment.grid, options)
+        saved: dict[str, Any] = {}
+        if options.out is not None and cluster.is_first():
+            if not isinstance(options.out, str | os.PathLike):
+                raise ValueError(f"out must be a path, not {options.out!r}")
+            if Path(options.out).suffix.lower() == ".csv":
+                raise ValueError("out is written as netCDF: name it .nc, and use to_csv for CSV")
+            paths.append(stack.enter_context(storage.claim(options.out)))
+            if not options.overwrite:
+                saved = checkpoint.saved_seeds(paths[0], identity, options.seeds)
+        engines.append(Engine(experiment, options))
+        job = ""
+        if jax.process_count() > 1:
+            job = f"{result.fingerprint(identity)} {options.seeds} {jax.local_device_count()}"
+        return saved | {"job": job, "width": engines[0].width}
+
+    outcomes = cluster.agree(prepare)
+    if len({str(outcome.pop("job")) for outcome in outcomes}) > 1:
+        raise ValueError("every process must get the same arguments and as many devices")
+    engines[0].width = min(int(outcome.pop("width")) for outcome in outcomes)
+    return engines[0], paths[0] if paths else None, outcomes[0]
+
+
+def _batches(engine: Engine, done: int, seeds: int) -> Generator[np.ndarray, None, None]:
+    """The samples of seeds ``done`` to ``seeds``. The processes take batches in turn.
+
+    The last round is padded with later seeds, which are dropped, so that one shape is compiled.
+    """
+    rounds = range(done, seeds, engine.batch * jax.process_count())
+    mine = (start + engine.batch * jax.process_index() for start in rounds)
+    with closing(engine.map(mine)) as batches:
+        for start, batch in zip(rounds, batches, strict=True):
+            yield cluster.gather(batch).reshape(-1, *batch.shape[1:])[: seeds - start]

@@ -1,0 +1,84 @@
+"""The best λ for the Monte Carlo mean, for problems that the asymptotics do not describe."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from ..descent import Optimum, minimize_ridge
+from ..model import Features, Problem, Workflow, checks
+from ..model.numerics import cast
+from ..sampling.downstream import Downstream
+from ..sampling.generators import Generators
+from . import memory, programs
+from .engine import Engine
+from .experiment import Options
+from .grid import Grid
+from .linear import experiment
+
+AT_ONCE = 8  # values of λ per pass over the seeds
+
+
+def optimal_lambda_mc(
+    problem: Problem,
+    chain: Workflow,
+    n: int,
+    T: int,
+    seeds: int = 100,
+    key: Any = 0,
+    method: str = "auto",
+    *,
+    real_fraction: float = 0.0,
+    features: Features | str = "gaussian",
+    average: bool = False,
+) -> Optimum:
+    """The descent of ``optimal_lambda`` on the ``risk_mean`` that ``simulate`` would give.
+
+    The seeds are fixed, so the objective is smooth in λ. The risk found is a little optimistic,
+    as the same seeds chose λ; measure it again with another key.
+    """
+    options = Options(seeds, key)
+    grid = Grid.of(checks.integer("n", n, checks.generation), checks.integer("T", T), 0.0)
+    planned = experiment(problem, chain, grid, options, method, real_fraction, features, average)
+    engine, (assess,) = Engine(planned, options), planned.assess  # planned for λ = 0, the worst
+    assert isinstance(assess, Downstream)
+    room = memory.free_on(engine.devices)
+    memory.require(2 * AT_ONCE * engine.per_seed, room, "the descent", "lower d or T")
+    width = math.gcd(options.seeds, max(engine.width // (2 * AT_ONCE), 1))
+    seed_numbers = np.arange(options.seeds, dtype=np.uint32).reshape(-1, width)
+    spectrum = assess.world.scale * assess.world.spectrum
+    low, high = spectrum[min(len(spectrum), grid.T[0]) - 1] / 1e4, 1e2 * spectrum.sum()
+    points = 8 * math.ceil(math.log(high / low) / 8) + 6  # with the outposts, whole passes
+    with jax.enable_x64(options.dtype == np.float64):
+        inputs = cast((planned.teach, assess, np.array([low, high])), options.dtype)
+        streams = engine.key, programs.stream(grid.T[0])
+        return jax.device_get(_descend(*inputs, *streams, seed_numbers, points))
+
+
+@eqx.filter_jit
+def _descend(
+    teach: Generators,
+    assess: Downstream,
+    span: Array,
+    key: Array,
+    stream: Array,
+    seeds: Array,
+    points: int,
+) -> Optimum:
+    def over_seeds(function: Any, *columns: Any) -> Any:
+        return jax.lax.map(lambda batch: jax.vmap(function)(*batch), (seeds, *columns))
+
+    teachers = over_seeds(lambda seed: teach(programs.seed_key(key, seed, programs.TEACH)))
+
+    def mean_risk(lam: Array) -> Array:
+        stage = eqx.tree_at(lambda stage: stage.lam, assess, assess.world.ridge(lam)[None])
+
+        def risk(seed: Array, teachers: Any) -> Array:
+            return stage(programs.seed_key(key, seed, stream), teachers)
+
+        return over_seeds(risk, teachers).mean()
+
+    return minimize_ridge(mean_risk, span[0], span[1], grid=points, batch=AT_ONCE)

@@ -1,0 +1,91 @@
+"""The second half of a seed: one data set, and its fit for every generator and λ."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from ..model.numerics import matmul, safe_sqrt
+from . import averaged
+from .bidiagonal import ISOTROPIC_ROUTES, Bidiagonal
+from .designs import Source
+from .reduced import ReducedLearner
+from .solvers import errors
+from .teachers import Spherical, Teachers
+from .variates import normal
+from .whitened import Whitened
+
+
+class Downstream(eqx.Module):
+    """Called with a key and the generators, gives the risk for each of them and each λ.
+
+    Attributes:
+        lam: in the units of the whitened spectrum.
+        average: give the mean over the label noise, and over the direction of a spherical
+            teacher's error, in place of one draw of them (Theorem 4.2).
+        spectral: the problem is conditioned well enough to take those means from one eigh.
+    """
+
+    world: Whitened
+    T: Float[Array, ""]
+    lam: Float[Array, " lam"]
+    real_fraction: Float[Array, ""]
+    source: Source = eqx.field(static=True)
+    route: str = eqx.field(static=True)
+    average: bool = eqx.field(static=True, default=False)
+    spectral: bool = eqx.field(static=True, default=False)
+
+    def __call__(self, key: PRNGKeyArray, teachers: Teachers) -> Float[Array, "n lam"]:
+        stage = self._isotropic if self.route in ISOTROPIC_ROUTES else self._dense
+        return jnp.maximum(stage(*jax.random.split(key, 3), teachers), 0)
+
+    def _isotropic(self, rows: Array, span: Array, noise: Array, teachers: Teachers) -> Array:
+        k, world = self.source.rows, self.world
+        design = Bidiagonal.draw(rows, self.T, world.d, k)
+        vectors, coefficients = self._span(span, teachers, k + 1)
+        labels = jnp.concatenate([self._noise(noise, k) / self.T**0.5, design.times(vectors)])
+        along, across = design.fit(self.route, labels, safe_sqrt((world.signal**2).sum()), self.lam)
+        assert coefficients is not None
+        risk = _quadratic(coefficients, across + along * along[:, None])
+        if self.average:
+            risk += self._means(teachers, *averaged.bidiagonal_gains(design, self.lam))
+        return risk
+
+    def _dense(self, rows: Array, span: Array, noise: Array, teachers: Teachers) -> Array:
+        learner = ReducedLearner(self.world, self.source, self.route)
+        design = learner.draw(rows, self.T, self.real_fraction)
+        synthetic = jnp.where(design.real[:, None], 0, design.X)
+        vectors, coefficients = self._span(span, teachers, self.world.d)
+        labels = jnp.concatenate([self._noise(noise, len(synthetic)), matmul(vectors, synthetic.T)])
+        u = errors(self.route, learner.system(design, labels), self.lam)
+        if coefficients is None:
+            risk = ((u[:, :1] + u[:, 1:]) ** 2).sum(axis=-1).T
+        else:
+            gram = (u[:, None] * u[:, :, None]).sum(axis=-1)
+            risk = _quadratic(coefficients, jnp.moveaxis(gram, 0, -1))
+        if self.average:
+            system = learner.system(design, synthetic.T)
+            risk += self._means(teachers, *averaged.dense_gains(system, self.lam, self.spectral))
+        return risk
+
+    def _span(self, key: PRNGKeyArray, teachers: Teachers, width: int) -> tuple:
+        vectors, coefficients = teachers.span(key, self.world, width)
+        if self.average and isinstance(teachers, Spherical):
+            return vectors[:0], teachers.radius[:, None][:, :0]
+        return vectors, coefficients
+
+    def _noise(self, key: PRNGKeyArray, rows: int) -> Float[Array, "1 rows"]:
+        return (0 if self.average else self.world.sigma) * normal(key, rows, self.T.dtype)[None]
+
+    def _means(self, teachers: Teachers, noise_gain: Array, teacher_gain: Array) -> Array:
+        total = self.world.sigma**2 / self.T * noise_gain
+        if isinstance(teachers, Spherical):
+            return total + teachers.radius[:, None] ** 2 / self.world.rank * teacher_gain
+        return total[None]
+
+
+def _quadratic(coefficients: Float[Array, "n m"], gram: Float[Array, "1+m 1+m lam"]) -> Array:
+    """‖u_0 + Σ_i c_i u_i‖² for each row c, from the Gram matrix of the u."""
+    c = jnp.pad(coefficients, ((0, 0), (1, 0)), constant_values=1)
+    m = range(len(gram))
+    return jnp.asarray(sum((c[:, i] * c[:, j])[:, None] * gram[i, j] for i in m for j in m))

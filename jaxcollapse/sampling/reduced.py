@@ -1,0 +1,67 @@
+"""Linear regression for the built-in workflows, in time that does not grow with T0."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from ..model import Design, Learner
+from ..model.learner import Pool
+from ..model.numerics import Values, matmul
+from .designs import Source, triangulate
+from .solvers import System, errors
+from .whitened import Whitened
+
+
+class ReducedLearner(Learner):
+    """Designs are triangular factors and models are whitened errors, so the truth is zero.
+
+    This is exact for any workflow that only takes weighted means of Gaussian-noise labels.
+    """
+
+    world: Whitened
+    source: Source = eqx.field(static=True)
+    route: str = eqx.field(static=True)
+
+    @property
+    def truth(self) -> Array:  # type: ignore[override]
+        return jnp.zeros_like(self.world.signal)
+
+    @property
+    def sigma(self) -> Array:  # type: ignore[override]
+        return self.world.sigma
+
+    @property
+    def capacity(self) -> int:  # type: ignore[override]
+        return self.source.rows
+
+    def draw(self, key: PRNGKeyArray, T: Values, real_fraction: Values = 0.0) -> Design:
+        return self.source.draw(key, T, real_fraction, self.world.d)
+
+    def predict(self, model: Array, design: Design) -> Array:
+        return matmul(design.X, model)
+
+    def system(self, design: Design, labels: Array) -> System:
+        """The ridge problem for several rows of labels; the first carries the signal."""
+        R, live = design.X, design.live
+        if not self.source.triangular:
+            R, labels, live = triangulate(design, labels, self.source.singular)
+        return System.of(self.world.spectrum, R, live, design.T, labels, self.world.signal)
+
+    def fit(self, design: Design, labels: Array, lam: Values = 0.0) -> Array:
+        system = self.system(design, labels[None])
+        return errors(self.route, system, self.world.ridge(lam)[None])[0, 0]
+
+    def empty_pool(self, like: Design, n: int) -> Pool:
+        if self.source.kind == "rows":
+            return super().empty_pool(like, n)
+        X = jnp.zeros((min(n * len(like.X), self.world.d), self.world.d), like.X.dtype)
+        return Pool(Design.of(X, jnp.zeros((), X.dtype)), jnp.zeros(len(X), X.dtype))
+
+    def add(self, pool: Pool, design: Design, labels: Array) -> Pool:
+        if self.source.kind == "rows":
+            return super().add(pool, design, labels)
+        old, T, k = pool.design, pool.design.T + design.T, len(pool.labels)
+        live = jnp.concatenate([old.live, design.live])
+        both = Design(jnp.concatenate([old.X, design.X]), live, jnp.zeros_like(live), T)
+        R, labels, _ = triangulate(both, jnp.concatenate([pool.labels, labels])[None])
+        return Pool(Design.of(R[:k], T), labels[0, :k])
