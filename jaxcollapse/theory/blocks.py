@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,12 +10,13 @@ import jax.numpy as jnp
 
 from ..model.numerics import Values
 
-BLOCK = 2**17  # numbers in one temporary array: it stays in a CPU's cache
+CPU_BLOCK, ACCELERATOR_BLOCK = 2**17, 2**25  # numbers in one temporary array
+LONGEST_SUM = 512  # a longer running total would lose its last terms in float32
 
 
 def block_size(width: int) -> int:
     """How many cells go together when each needs ``width`` numbers."""
-    return max(1, BLOCK // width)
+    return max(1, (CPU_BLOCK if jax.default_backend() == "cpu" else ACCELERATOR_BLOCK) // width)
 
 
 def over_cells(function: Callable[..., Any], *arguments: Values, width: int) -> Any:
@@ -51,16 +53,39 @@ def over_cells(function: Callable[..., Any], *arguments: Values, width: int) -> 
     return jax.tree.map(untile, result)
 
 
-def sum_over_modes(function: Callable[..., Any], *modes: Values, width: int) -> Any:
-    """Add up ``function`` over blocks of the modes. Modes that are 0 must add nothing."""
+def sum_over_modes(terms: Callable[..., Any], *modes: Values, cells: int) -> Any:
+    """Add up ``terms(*mode)``, a pytree of arrays over a grid of ``cells``, across the modes.
+
+    A large grid takes a few modes at a time and updates its running totals, which stay in the
+    cache. On a CPU that is several times faster than reducing a grid-by-modes array.
+    """
+    lanes = len(modes[0])
+    if lanes > block_size(cells):
+        lanes = max(1, block_size(cells) // 16)
+    axis = 0 if cells > lanes else -1  # the longer axis goes last, where it vectorises
+    totals = sum_over_blocks(jax.vmap(terms, out_axes=axis), *modes, size=lanes)
+    return jax.tree.map(lambda total: total.sum(axis), totals)
+
+
+def sum_over_blocks(function: Callable[..., Any], *modes: Values, size: int) -> Any:
+    """Add up ``function`` over blocks of ``size`` modes. Modes that are 0 must add nothing."""
     d = len(modes[0])
-    blocks = -(-d // block_size(width))
-    if blocks == 1:
+    if d <= size:
         return function(*modes)
-    tiles = [jnp.pad(array, (0, -d % blocks)).reshape(blocks, -1) for array in modes]
-    like = jax.eval_shape(function, *(tile[0] for tile in tiles))
+    blocks = -(-d // size)
+    if blocks > LONGEST_SUM:
+        function = partial(sum_over_blocks, function, size=size)
+        blocks = -(-blocks // LONGEST_SUM)
+    size = -(-d // blocks)
+    padding = [[(0, blocks * size - d)] + [(0, 0)] * (array.ndim - 1) for array in modes]
+    tiles = [
+        jnp.pad(array, pad).reshape(blocks, size, *array.shape[1:])
+        for array, pad in zip(modes, padding, strict=True)
+    ]
+    function = jax.checkpoint(function, prevent_cse=False)
+    like = jax.eval_shape(function, *(jax.ShapeDtypeStruct(t.shape[1:], t.dtype) for t in tiles))
 
     def add(total: Any, tile: list[Values]) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, total, jax.checkpoint(function)(*tile)), None
+        return jax.tree.map(jnp.add, total, function(*tile)), None
 
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, like), tiles)[0]

@@ -17,9 +17,9 @@ from jaxtyping import Array, Complex, Float
 
 from ..model import Problem
 from ..model.numerics import matmul
-from .blocks import over_cells, sum_over_modes
+from .blocks import block_size, over_cells, sum_over_blocks
 from .fixed_point import implicit, iterate
-from .modes import Shares, ratio
+from .modes import Shares, Split, ratio
 from .stage import signal
 
 NODES = 64  # the quadrature's relative error is 1e-10 at n = 100 and 1e-5 at n = 10,000
@@ -56,7 +56,7 @@ class Contour(NamedTuple):
         roots = jax.lax.scan(follow, first * jax.lax.stop_gradient(self.nodes[0]), known)[1]
         stray = roots.imag < -1e-3 * abs(roots)  # the one true root is in the upper half plane
         roots = jnp.where(stray, jnp.nan, roots)
-        return over_cells(lambda k, x: implicit(k, spectrum, T, x), roots, lams, width=len(s))
+        return implicit(roots, spectrum, T, lams)
 
 
 def _whole(half: Array) -> Array:
@@ -74,17 +74,17 @@ def filtered(
     """
     everyone = jnp.concatenate([_whole(kappas), kappa0[None]])
 
-    def sums(spectrum: Array, power: Array) -> tuple[Array, ...]:
+    def sums(spectrum: Array, power: Array) -> tuple[Split, Array, Array]:
         a, b, strong = Shares.of(spectrum[:, None], everyone)
-        remainder = jnp.where(strong, b, -a).sum(0)
+        df1 = Split(strong.astype(T.dtype), jnp.where(strong, -b, a))
         overlap = matmul(a[:, :NODES].T, b)
         missed = matmul(b[:, :NODES].T * power, b[:, :-1])
-        return strong.sum(0, dtype=T.dtype)[:NODES], remainder[:NODES], overlap, missed
+        return jax.tree.map(lambda x: x[:, :NODES].sum(0), df1), overlap, missed
 
-    strong, remainder, overlap, missed = sum_over_modes(
-        sums, problem.spectrum, signal(problem), width=len(everyone)
+    df1, overlap, missed = sum_over_blocks(
+        sums, problem.spectrum, signal(problem), size=block_size(len(everyone))
     )
-    slack = ((T - strong) + remainder)[:, None] + overlap  # T - Σ a_i a_k = T - df1_i + Σ a_i b_k
+    slack = df1.slack(T)[:, None] + overlap  # T - Σ a_i a_k = T - df1_i + Σ a_i b_k
     coupling, noise = ratio(missed, slack[:, :-1]), ratio(noise, slack[:, -1])
 
     def cell(slot: Array, s: Array) -> tuple[Array, Array]:

@@ -1,16 +1,17 @@
-"""Which workflows have a theory, and the generators' moments for those that do."""
+"""Which workflows have a theory, and which route computes their generators' moments."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..model import Accumulate, Blend, Chain, Problem, Workflow, checks
 from ..model.numerics import Values, is_traced
-from . import fresh, shared
+from . import correlated, fresh, shared
 from .generations import Generations, generation
 from .stage import Moments
 
@@ -22,41 +23,26 @@ class NoTheoryError(NotImplementedError, ValueError):
         return f"there is no theory for {self.args[0]}: measure its risk with `simulate`"
 
 
-def _must_be_zero(workflow: Any) -> tuple[str, str] | None:
-    """The setting that this workflow's theory needs at 0, and what any other value makes it."""
-    if type(workflow) is Accumulate and not workflow.shared_design:
-        return "lam0", "Accumulate with fresh designs and ridge generators (lam0 > 0)"
-    if type(workflow) is Chain and workflow.shared_design:
-        return "real_fraction", "a Chain with both shared_design and real_fraction"
-    return None
-
-
 def require_theory(workflow: Any) -> None:
-    """Raise NoTheoryError unless the workflow is covered. A subclass never is."""
+    """Raise NoTheoryError unless the workflow's exact class is covered. A subclass never is."""
     checks.instance("chain", workflow, Workflow)
     if type(workflow) not in (Chain, Blend, Accumulate):
         raise NoTheoryError(f"the workflow {type(workflow).__name__}")
-    if type(workflow) is Accumulate and workflow.subsample is not None:
-        raise NoTheoryError("Accumulate with subsample")
-    if workflow.shared_design and workflow.lam0.ndim:
-        raise NoTheoryError("a shared design with a schedule for lam0")
-    if limit := _must_be_zero(workflow):
-        setting = getattr(workflow, limit[0])
-        if not is_traced(setting) and setting.any():
-            raise NoTheoryError(limit[1])
 
 
 class Lineage(eqx.Module):
     """A problem, a covered workflow and the generations asked of it.
 
     Attributes:
-        ridgeless: whether lam0 is known to be 0, which spares a shared design its contour.
+        route: the cheapest method that holds for the values known before tracing.
+        assumed_zero: a traced setting that the route needs at 0, if any.
     """
 
     problem: Problem
     workflow: Any
     generations: Generations
-    ridgeless: bool = eqx.field(static=True)
+    route: str = eqx.field(static=True)
+    assumed_zero: str = eqx.field(static=True)
 
     @classmethod
     def of(cls, problem: Problem, workflow: Any, n: Any, tuned: Sequence[str] = ()) -> "Lineage":
@@ -66,24 +52,75 @@ class Lineage(eqx.Module):
         n = generation("n", n)
         if not is_traced(n):
             workflow.check(int(n.max()))
-        settings = [getattr(workflow, name) for name in workflow.rules]
-        most = min((len(setting) for setting in settings if setting.ndim), default=math.inf)
-        generations = Generations.of(n, most, static=any(tuned) or is_traced(problem, workflow))
-        ridged = "lam0" in tuned or is_traced(workflow.lam0) or workflow.lam0.any()
-        return cls(problem, workflow, generations, workflow.shared_design and not ridged)
+        route, assumed_zero = _route(problem, workflow, n, tuned)
+        static = route == "correlated" or any(tuned) or is_traced(problem, workflow)
+        generations = Generations.of(n, schedule_length(workflow), static and route != "linear")
+        return cls(problem, workflow, generations, route, assumed_zero)
 
     def moments(self) -> Moments:
         """The wanted generators, stacked."""
-        if self.workflow.shared_design:
-            return shared.reused(self.problem, self.workflow, self.generations, self.ridgeless)
-        if type(self.workflow) is Accumulate:
-            return fresh.accumulated(self.problem, self.workflow, self.generations)
-        return fresh.replaced(self.problem, self.workflow, self.generations)
+        arguments = self.problem, self.workflow, self.generations
+        if self.route == "correlated":
+            every = correlated.remembered(*arguments[:2], self.generations.length or 0)
+            return jax.tree.map(lambda rows: rows[self.generations.wanted], every)
+        return _ROUTES[self.route](*arguments)
 
     def vouch(self, value: Array, valid: Values = True) -> Array:
         """``value``, or NaN where traced input turned out to be bad or to have no theory."""
         valid = valid & self.problem.valid() & self.workflow.valid() & self.generations.valid
         factor = jnp.where(valid, 1, jnp.nan).astype(value.dtype)
-        if limit := _must_be_zero(self.workflow):  # NaN above 0, and so is its derivative at 0
-            factor += 0 * jnp.sqrt(-getattr(self.workflow, limit[0])).sum()
+        if self.assumed_zero:  # NaN above 0, and so is its derivative at 0
+            factor += 0 * jnp.sqrt(-getattr(self.workflow, self.assumed_zero)).sum()
         return value * factor
+
+
+def schedule_length(workflow: Any) -> float:
+    """The most generations that the workflow's schedules describe."""
+    settings = [getattr(workflow, name) for name in workflow.rules]
+    return min((len(setting) for setting in settings if setting.ndim), default=math.inf)
+
+
+_ROUTES = {
+    "linear": fresh.linear,
+    "replaced": fresh.replaced,
+    "accumulated": fresh.accumulated,
+    "projected": shared.projected,
+    "distilled": shared.distilled,
+}
+
+
+def _route(problem: Problem, workflow: Any, n: Values, tuned: Sequence[str]) -> tuple[str, str]:
+    def unknown(name: str) -> bool:
+        return name in tuned or is_traced(getattr(workflow, name))
+
+    def zero(name: str) -> bool:
+        return name not in workflow.rules or not (unknown(name) or getattr(workflow, name).any())
+
+    def memory(what: str, name: str = "", otherwise: str = "") -> tuple[str, str]:
+        """The route with memory or, past its limits, one that holds if a traced setting is 0."""
+        most = min(correlated.MOST_GENERATIONS, math.isqrt(correlated.MOST_RESPONSES // problem.d))
+        if not is_traced(n) and n.max() <= most:
+            return "correlated", ""
+        if name and is_traced(getattr(workflow, name)):
+            return otherwise, name
+        checks.concrete("n", n)
+        raise NoTheoryError(f"{what} beyond n = {most} at d = {problem.d:,}")
+
+    if workflow.shared_design:
+        route = "projected" if zero("lam0") else "distilled"
+        if workflow.lam0.ndim:
+            return memory("a shared design with a schedule for lam0")
+        if not zero("real_fraction"):
+            return memory("a shared design with real rows", "real_fraction", route)
+        return route, ""
+    if type(workflow) is Accumulate:
+        if workflow.subsample is not None:
+            return memory("Accumulate with subsample")
+        if not zero("lam0"):
+            return memory("Accumulate with fresh designs and a ridge", "lam0", "accumulated")
+        return "accumulated", ""
+    plain = type(workflow) is Chain and zero("lam0") and zero("real_fraction")
+    if plain and schedule_length(workflow) == math.inf and not unknown("T0"):
+        d = problem.d if is_traced(problem.spectrum) else problem.rank
+        return "linear" if d < workflow.T0 else "replaced", ""
+    return "replaced", ""

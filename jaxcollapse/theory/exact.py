@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ..model import Chain, Problem, Workflow, checks
+from ..model import Problem, Workflow, checks
 from ..model.numerics import Values, is_traced, poison
-from .coverage import NoTheoryError, require_theory
+from .coverage import Lineage, NoTheoryError, require_theory, schedule_length
 from .generations import generation
 from .prediction import decompose, risk
 
@@ -20,7 +20,7 @@ def ridgeless_risk(problem: Problem, chain: Any, n: Any, T: Any) -> Array:
     """Theorem 4.1 at finite size: σ² d / (T - d - 1) + n σ0² d / (T0 - d - 1), exactly.
 
     Every fit is least squares on at least d + 2 rows, with the rank as d. Schedules, ``Blend``,
-    ``Accumulate`` and shared designs have their own exact sums; ``real_fraction`` has none.
+    ``Accumulate`` and shared designs have their own exact sums; ``real_fraction`` and ``subsample`` have none.
     """
     checks.instance("problem", problem, Problem)
     require_theory(chain)
@@ -30,6 +30,8 @@ def ridgeless_risk(problem: Problem, chain: Any, n: Any, T: Any) -> Array:
         if not is_traced(enough) and not enough.all():
             raise ValueError(f"{name} must be at least d + 2 = {d + 2}, but got {size.min():g}")
         valid = valid & (enough if name == "T" else enough.all())
+    if getattr(chain, "subsample", None):
+        raise NoTheoryError("the exact finite-size risk with subsample")
     for name in {"lam0", "real_fraction"} & chain.rules.keys():
         zero = (getattr(chain, name) == 0).all()
         if not is_traced(zero) and not zero:
@@ -43,7 +45,7 @@ def ridgeless_risk(problem: Problem, chain: Any, n: Any, T: Any) -> Array:
 
 
 def null_crossing(
-    problem: Problem, chain: Workflow, T: Any, lam: Any = 0.0, *, horizon: int = 1000
+    problem: Problem, chain: Workflow, T: Any, lam: Any = 0.0, *, horizon: int = 100
 ) -> Array:
     """The first n whose ``risk`` is above that of predicting zero; inf if there is none.
 
@@ -55,7 +57,7 @@ def null_crossing(
     clean = risk(problem, chain, 0, T, lam)
     # Rounding must not make a model that is the null predictor seem worse than it.
     null = jnp.full_like(clean, problem.null_risk * (1 + 8 * jnp.finfo(clean.dtype).eps))
-    if _is_linear(problem, chain):
+    if Lineage.of(problem, chain, 0).route == "linear":
         growth = decompose(problem, chain, 1, T, lam).collapse
         first = jnp.where(growth > 0, jnp.floor((null - clean) / growth) + 1, jnp.inf)
         first = jnp.where(clean > null, 0, first)
@@ -64,18 +66,8 @@ def null_crossing(
     return poison(jax.lax.stop_gradient(first), ~jnp.isnan(clean))
 
 
-def _is_linear(problem: Problem, chain: Any) -> bool:
-    if type(chain) is not Chain or is_traced(chain.T0, chain.lam0, chain.real_fraction):
-        return False
-    if any(getattr(chain, name).ndim for name in chain.rules):
-        return False
-    d = problem.d if is_traced(problem.spectrum) else problem.rank
-    return bool(d < chain.T0 and chain.lam0 == 0 and chain.real_fraction == 0)
-
-
 def _search(problem: Problem, chain: Any, T: Any, lam: Any, null: Array, horizon: int) -> Values:
-    settings = [getattr(chain, name) for name in chain.rules]
-    horizon = min([horizon] + [len(setting) for setting in settings if setting.ndim])
+    horizon = int(min(horizon, schedule_length(chain)))
     size = max(1, MOST_VALUES // max(problem.d, null.size))
     first = jnp.full_like(null, jnp.inf)
     for start in range(0, horizon + 1, size):

@@ -10,10 +10,11 @@ from jaxtyping import Array, Float
 from ..model import checks
 from ..model.numerics import cast, poison
 from . import arguments
-from .blocks import over_cells
-from .modes import Shares, ratio
+from .blocks import sum_over_modes
+from .modes import Shares, Split, inverse, ratio
 
 MOST_STEPS = 2200  # a step at worst halves κ, and float64 spans 2,100 halvings
+TANGENTS = 128
 
 
 def kappa(spectrum: Any, T: Any, lam: Any) -> Array:
@@ -49,25 +50,47 @@ def degrees_of_freedom(spectrum: Any, lam: Any, order: Any = 1) -> Array:
 @partial(jax.jit, static_argnames=("order", "dtype"))
 def _degrees_of_freedom(spectrum: Array, lam: Array, order: int, dtype: Any) -> Array:
     spectrum, lam = cast((spectrum, lam), dtype)
-    df = over_cells(lambda x: (Shares.of(spectrum, x).a ** order).sum(), lam, width=len(spectrum))
+    df = sum_over_modes(lambda s: Shares.of(s, lam).a ** order, spectrum, cells=lam.size)
     return poison(df, checks.non_negative.holds(spectrum).all() & (lam >= 0))
 
 
 def solve(spectrum: Float[Array, " d"], T: Array, lam: Array) -> Array:
     """κ on the grid of ``T`` and a finite ``lam``, with no checks."""
-    start = _upper_bound(*jax.lax.stop_gradient((spectrum, T, lam)))
-
-    def cell(start: Array, T: Array, lam: Array) -> Array:
-        root = iterate(start, *jax.lax.stop_gradient((spectrum, T, lam)))
-        return implicit(root, spectrum, T, lam)
-
-    return over_cells(cell, start, T, lam, width=len(spectrum))
+    frozen = jax.lax.stop_gradient((spectrum, T, lam))
+    start = _upper_bound(*frozen)
+    if start.size >= 8 * TANGENTS:
+        start = _tighten(start, *frozen)
+    return implicit(iterate(start, *frozen), spectrum, T, lam)
 
 
-def _newton_step(kappa: Array, spectrum: Array, T: Array, lam: Array) -> Array:
-    """The map κ ↦ λ + κ df1 / T, accelerated: the fixed point of its tangent at ``kappa``."""
-    shares = Shares.of(spectrum, kappa)
-    return (lam + kappa * ((shares.a * shares.b).sum(-1) / T)) / (shares.slack(T) / T)
+def _tangent(kappa: Array, spectrum: Array) -> tuple[Array, Split]:
+    """The tangent of κ ↦ κ df1(κ): its intercept κ (df1 - df2), and its slope df2."""
+
+    def terms(s: Array) -> tuple[Array, Split]:
+        shares = Shares.of(s, kappa)
+        return shares.a * shares.b, shares.df2()
+
+    overlap, df2 = sum_over_modes(terms, spectrum, cells=kappa.size)
+    return kappa * overlap, df2
+
+
+def _fixed_point(tangent: tuple[Array, Split], T: Array, lam: Array) -> Array:
+    """The fixed point of κ ↦ λ + tangent(κ) / T: a step of the iteration, accelerated by Newton."""
+    return (lam + tangent[0] / T) / (tangent[1].slack(T) / T)
+
+
+def _tighten(bound: Array, spectrum: Array, T: Array, lam: Array) -> Array:
+    """Every tangent bounds κ from above. On a large grid, a shared set saves most of the steps."""
+    smallest = jnp.where(spectrum > 0, spectrum, jnp.inf).min()
+    places = jnp.geomspace(
+        smallest / len(spectrum), 4 * spectrum.sum(), TANGENTS, dtype=bound.dtype
+    )
+
+    def lower(bound: Array, tangent: tuple[Array, Split]) -> tuple[Array, None]:
+        other = _fixed_point(tangent, T, lam)
+        return jnp.where((other > 0) & (other < bound), other, bound), None
+
+    return jax.lax.scan(lower, bound, _tangent(places, spectrum))[0]
 
 
 def _upper_bound(spectrum: Array, T: Array, lam: Array) -> Array:
@@ -84,12 +107,12 @@ def iterate(start: Array, spectrum: Array, T: Array, lam: Array) -> Array:
     tolerance = float(jnp.finfo(start.dtype).eps) ** 0.5  # a step leaves an error of its square
 
     def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        old, _, count = state
-        new = _newton_step(old, spectrum, T, lam)
+        old, moving, count = state
+        new = jnp.where(moving, _fixed_point(_tangent(old, spectrum), T, lam), old)
         return new, (abs(new - old) > tolerance * abs(new)) & (new != 0), count + 1
 
     state = start, start != 0, jnp.int32(0)
-    root, moving, _ = jax.lax.while_loop(lambda s: s[1] & (s[2] < MOST_STEPS), step, state)
+    root, moving, _ = jax.lax.while_loop(lambda s: s[1].any() & (s[2] < MOST_STEPS), step, state)
     return jnp.where(moving, jnp.nan, root)
 
 
@@ -104,8 +127,11 @@ def _implicit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tu
     """(T - df2) dκ = T dλ - (κ - λ) dT + Σ_j b_j² ds_j."""
     (_, spectrum, T, _), (_, d_spectrum, d_T, d_lam) = primals, tangents
     kappa = implicit(*primals)
-    shares = Shares.of(spectrum, kappa)
-    missed = jnp.where(kappa == 0, 0, shares.b)
-    excess = kappa * ratio(shares.a.sum(), T)  # κ - λ, without the subtraction
-    pull = T * d_lam - excess * d_T + (missed * missed * d_spectrum).sum()
-    return kappa, pull * ratio(jnp.ones_like(T), shares.slack(T))
+
+    def terms(s: Array, ds: Array) -> tuple[Array, Array, Split]:
+        shares = Shares.of(s, kappa)
+        return shares.a, jnp.where(kappa == 0, 0, shares.b**2) * ds, shares.df2()
+
+    df1, shift, df2 = sum_over_modes(terms, spectrum, d_spectrum, cells=kappa.size)
+    excess = kappa * ratio(df1, T)  # κ - λ, without the subtraction
+    return kappa, (T * d_lam - excess * d_T + shift) * inverse(df2.slack(T))

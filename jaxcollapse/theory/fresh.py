@@ -19,6 +19,14 @@ def _moments(state: State) -> Moments:
     return Moments(state[0].value, state[1].value, state[2])
 
 
+def linear(problem: Problem, workflow: Chain, generations: Generations) -> Moments:
+    """The paper's chain, where the scan has a closed form: each fit adds σ0² / (T0 - d)."""
+    n, learnt = generations.wanted[:, None], problem.spectrum > 0
+    step = jnp.where(learnt, workflow.sigma0**2 / (workflow.T0 - problem.rank), 0)
+    lost = ((n > 0) & ~learnt).astype(step.dtype)
+    return Moments(lost, n * step, jnp.zeros(len(n), bool))
+
+
 def replaced(problem: Problem, workflow: Chain | Blend, generations: Generations) -> Moments:
     """Each generator sees only its own data set, which is independent of its teacher."""
     T0, lam0 = workflow.T0, workflow.lam0
@@ -36,7 +44,7 @@ def replaced(problem: Problem, workflow: Chain | Blend, generations: Generations
         return (
             state[0].advance(keep, drop, b),
             state[1].advance(keep * keep, drop * (1 + keep), added),
-            stage.diverges(teacher, real, noise),
+            stage.diverges(teacher.diverged, real, noise),
         )
 
     return generations.run(step, _start(problem), _moments)

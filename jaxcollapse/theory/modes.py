@@ -16,8 +16,12 @@ def ratio(x: Array, y: Array) -> Array:
 @ratio.defjvp
 def _ratio_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     quotient = ratio(*primals)
-    scale = ratio(jnp.ones_like(primals[1]), primals[1])
-    return quotient, (tangents[0] - quotient * tangents[1]) * scale
+    return quotient, (tangents[0] - quotient * tangents[1]) * inverse(primals[1])
+
+
+def inverse(y: Array) -> Array:
+    """``1 / y``, likewise."""
+    return ratio(jnp.ones_like(y), y)
 
 
 class Shares(NamedTuple):
@@ -27,9 +31,9 @@ class Shares(NamedTuple):
         strong: where s > |κ|, so that a is near 1 and only b has all its digits.
     """
 
-    a: Inexact[Array, " d"]
-    b: Inexact[Array, " d"]
-    strong: Bool[Array, " d"]
+    a: Inexact[Array, "..."]
+    b: Inexact[Array, "..."]
+    strong: Bool[Array, "..."]
 
     @classmethod
     def of(cls, spectrum: Array, kappa: Array) -> "Shares":
@@ -39,7 +43,18 @@ class Shares(NamedTuple):
         greater = 1 - lesser
         return cls(jnp.where(strong, greater, lesser), jnp.where(strong, lesser, greater), strong)
 
+    def df2(self) -> "Split":
+        """Each mode's a²."""
+        rest = jnp.where(self.strong, -self.b * (1 + self.a), self.a * self.a)
+        return Split(self.strong.astype(self.a.real.dtype), rest)
+
+
+class Split(NamedTuple):
+    """Degrees of freedom as a count of the strong modes, plus a small rest."""
+
+    whole: Array
+    rest: Array
+
     def slack(self, T: Array) -> Array:
-        """T - df2. Strong modes count as a whole number, and only small remainders are summed."""
-        remainders = jnp.where(self.strong, self.b * (1 + self.a), -self.a * self.a)
-        return (T - self.strong.sum(-1, dtype=T.dtype)) + remainders.sum(-1)
+        """T minus the degrees of freedom. The large terms cancel exactly, even near T = d."""
+        return (T - self.whole) - self.rest

@@ -13,7 +13,6 @@ from ..model.numerics import cast
 from . import arguments
 from .blocks import block_size, over_cells
 from .coverage import Lineage
-from .prediction import pick
 from .stage import Moments, Stage, downstream
 
 GRID = 128  # about two points to a factor of e on a spectrum that spans 1e20
@@ -53,8 +52,8 @@ def ridge_range(problem: Problem) -> tuple[Array, Array]:
 
 
 def fitted_risk(lam: Array, problem: Problem, teacher: Moments, T: Array, real: Array) -> Array:
-    """The downstream risk of one cell."""
-    return downstream(problem, teacher, Stage.solve(problem, T, lam), real).risk
+    """The downstream risk of one cell; ``teacher`` is a stack of one generator."""
+    return downstream(problem, teacher, 0, Stage.solve(problem, T, lam), real).risk
 
 
 def best_ridge(problem: Problem, teacher: Moments, T: Array, real: Array) -> Optimum:
@@ -72,7 +71,7 @@ def _optimal_lambda(
     problem, generators = lineage.problem, lineage.moments()
 
     def cell(slot: Array, T: Array, real: Array) -> Optimum:
-        best = best_ridge(problem, pick(generators, slot), T, real)
+        best = best_ridge(problem, jax.tree.map(lambda x: x[slot][None], generators), T, real)
         return best if trajectory else best._replace(trajectory=None)
 
     best = over_cells(cell, lineage.generations.slot, T, real, width=GRID * problem.d)

@@ -11,10 +11,9 @@ from jaxtyping import Array
 from ..model import Problem, Workflow, checks
 from ..model.numerics import cast
 from . import arguments
-from .blocks import over_cells
 from .coverage import Lineage
 from .generations import generation
-from .stage import Moments, Parts, Stage, downstream
+from .stage import Parts, Stage, downstream
 
 
 class Decomposition(NamedTuple):
@@ -82,19 +81,9 @@ def _checked(problem: Problem, chain: Any, n: Any, T: Any, lam: Any, real: Any) 
     return lineage, T, lam, real, dtype
 
 
-def pick(generators: Moments, slot: Array) -> Moments:
-    """One generator of a stack."""
-    return jax.tree.map(lambda rows: rows[slot], generators)
-
-
 def _parts(lineage: Lineage, T: Array, lam: Array, real: Array) -> Parts:
-    problem, generators = lineage.problem, lineage.moments()
-
-    def cell(slot: Array, real: Array, *stage: Array) -> Parts:
-        return downstream(problem, pick(generators, slot), Stage(*stage), real)
-
-    stage = Stage.solve(problem, T, lam)
-    parts = over_cells(cell, lineage.generations.slot, real, *stage, width=problem.d)
+    stage = Stage.solve(lineage.problem, T, lam)
+    parts = downstream(lineage.problem, lineage.moments(), lineage.generations.slot, stage, real)
     # At T = rank, κ grows as √λ: a risk that is finite there leaves λ = 0 with an infinite slope.
     steep = stage.critical & (parts.risk < jnp.inf)
     parts = parts._replace(risk=parts.risk + steep * jnp.sqrt(jnp.where(steep, lam, 1)))

@@ -41,10 +41,6 @@ class Range(eqx.Module):
         value = jnp.where(x <= 0, self.bounds[0], jnp.where(x >= 1, self.bounds[1], value))
         return value.reshape(self.shape)
 
-    def inner(self) -> np.ndarray:
-        """A typical value."""
-        return np.full(self.shape, self.covered.mean())
-
 
 def setting_of(name: str) -> str:
     """The workflow's setting that a parameter's name stands for; empty for a downstream one."""

@@ -50,10 +50,9 @@ def required_real_fraction(
     """
     require_theory(chain)
     dtype = arguments.known(problem, chain=chain, n=n, T=T, lam=lam, target=target)
-    if checks.choice("where", where, ("downstream", "generators", "both")) != "downstream":
-        if type(chain) is not Chain:
-            raise ValueError(f"where={where!r} needs a Chain, not {type(chain).__name__}")
-        require_theory(chain.replace(real_fraction=0.5))
+    checks.choice("where", where, ("downstream", "generators", "both"))
+    if where != "downstream" and type(chain) is not Chain:
+        raise ValueError(f"where={where!r} needs a Chain, not {type(chain).__name__}")
     grid = {"n": generation("n", n), "T": checks.size("T", T)}
     grid["lam"] = np.array(np.nan) if lam is None else arguments.ridge(lam, T)
     grid["target"] = checks.non_negative("target", target)

@@ -41,7 +41,7 @@ def ell_crit(beta: Any, r: Any) -> Values:
 
 def clean_rate(beta: Any, r: Any) -> Values:
     """The rate c that ``ell_crit`` reaches on clean, noisy data: equation (27)."""
-    return 2 * ell_crit(beta, r) * _least(*_exponents(r=r), 1)
+    return 2 * ell_crit(beta, r) * _least(_exponents(r=r)[0], 1)
 
 
 def ell_star(beta: Any, r: Any, b: Any = 1.0, a: Any = 0.0, *, noisy: bool = False) -> Values:
@@ -57,7 +57,7 @@ def ell_star(beta: Any, r: Any, b: Any = 1.0, a: Any = 0.0, *, noisy: bool = Fal
 
 def optimal_rate(beta: Any, r: Any, b: Any = 1.0, a: Any = 0.0, *, noisy: bool = False) -> Values:
     """The rate at ``ell_star``: (b - a) c until a cap on the exponent binds. Corollary 5.3."""
-    return 2 * ell_star(beta, r, b, a, noisy=noisy) * _least(*_exponents(r=r), 1)
+    return 2 * ell_star(beta, r, b, a, noisy=noisy) * _least(_exponents(r=r)[0], 1)
 
 
 def rate(

@@ -38,27 +38,17 @@ def _label_history(
     return generations.run(step, start, lambda state: (state[0].value, state[1].value))
 
 
-def reused(problem: Problem, workflow: Any, generations: Generations, ridgeless: bool) -> Moments:
-    """The generators' moments. ``ridgeless`` says that lam0 is known to be 0."""
-    stage = Stage.solve(problem, workflow.T0, workflow.lam0)
-    one = jnp.ones_like(stage.T)
-    noise = _label_history(problem, workflow, generations, one, 0 * one)[1]
-    if ridgeless:  # a projection applied twice changes nothing, so only the noise builds up
-        (a, lost, _), gain = stage.shares(problem)
-        variance = a * a * gain * ((lost * lost * signal(problem)).sum() + noise[:, None])
-    else:
-        lost, variance = _distilled(problem, workflow, generations, stage)
-    fitted = generations.wanted[:, None] > 0
-    return Moments(
-        jnp.where(fitted, jnp.where(stage.null, 1, lost), 0),
-        jnp.where(fitted & ~stage.null, variance, 0),
-        stage.critical & (noise > 0),
-    )
+def projected(problem: Problem, workflow: Any, generations: Generations) -> Moments:
+    """Ridgeless generators. A projection applied twice changes nothing, so only noise builds up."""
+    stage, noise = _unfiltered(problem, workflow, generations)
+    (a, b, _), gain = stage.shares(problem)
+    variance = a * a * gain * ((b * b * signal(problem)).sum() + noise[:, None])
+    return _moments(generations, stage, noise, b, variance)
 
 
-def _distilled(
-    problem: Problem, workflow: Any, generations: Generations, stage: Stage
-) -> tuple[Array, Array]:
+def distilled(problem: Problem, workflow: Any, generations: Generations) -> Moments:
+    """Generators with any ridge. The recursion runs on the nodes of a contour."""
+    stage, unfiltered = _unfiltered(problem, workflow, generations)
     contour = Contour.around(generations.wanted[-1].astype(stage.T.dtype))
     B = 1 / (1 - contour.nodes)
     A = -contour.nodes * B
@@ -66,4 +56,24 @@ def _distilled(
     lam0 = jnp.where(stage.null, 1, workflow.lam0)
     kappas = contour.kappas(problem.spectrum, stage.T, lam0, stage.kappa)
     weighted = contour.weights * (B + A * lacking), contour.weights * A * noise
-    return filtered(problem, stage.T, stage.kappa, kappas, *weighted)
+    lost, variance = filtered(problem, stage.T, stage.kappa, kappas, *weighted)
+    return _moments(generations, stage, unfiltered, lost, variance)
+
+
+def _unfiltered(problem: Problem, workflow: Any, generations: Generations) -> tuple[Stage, Array]:
+    """The generators' stage, and their label noise if no ridge damps it."""
+    stage = Stage.solve(problem, workflow.T0, workflow.lam0)
+    one = jnp.ones_like(stage.T)
+    return stage, _label_history(problem, workflow, generations, one, 0 * one)[1]
+
+
+def _moments(
+    generations: Generations, stage: Stage, noise: Array, lost: Array, variance: Array
+) -> Moments:
+    """Put in the truth at n = 0, and the stage's two limits."""
+    fitted = generations.wanted[:, None] > 0
+    return Moments(
+        jnp.where(fitted, jnp.where(stage.null, 1, lost), 0),
+        jnp.where(fitted & ~stage.null, variance, 0),
+        stage.critical & (noise > 0),
+    )

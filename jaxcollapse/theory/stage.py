@@ -5,14 +5,17 @@ b = 1 - a, a stage multiplies the teacher by a. What it misses acts as more labe
 that noise adds a² / (T - df2) of itself to each mode's variance.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from ..model import Problem
+from ..model.numerics import Values
+from .blocks import sum_over_modes
 from .fixed_point import solve
-from .modes import Shares, ratio
+from .modes import Shares, inverse, ratio
 
 
 class Moments(NamedTuple):
@@ -27,12 +30,6 @@ class Moments(NamedTuple):
     lost: Float[Array, "*n d"]
     variance: Float[Array, "*n d"]
     diverged: Bool[Array, "*n"]
-
-    @classmethod
-    def truth(cls, problem: Problem) -> "Moments":
-        """Generator 0."""
-        zeros = jnp.zeros_like(problem.spectrum)
-        return cls(zeros, zeros, jnp.array(False))
 
     def gap(self, problem: Problem) -> Array:
         """The model's own risk, E‖w - w0‖²_Σ, where it is finite."""
@@ -62,16 +59,22 @@ class Stage(NamedTuple):
         """``T`` and ``lam`` broadcast."""
         null, critical = lam == jnp.inf, (lam == 0) & (problem.rank == T)
         T = jnp.where(critical, 2 * T, T)
-        return cls(T, solve(problem.spectrum, T, jnp.where(null, 1, lam)), null, critical)
+        kappa = solve(problem.spectrum, T, jnp.where(null, 1, lam))
+        return cls(T, kappa, null, critical)
+
+    @property
+    def level(self) -> Array:
+        """κ, infinite where λ is."""
+        return jnp.where(self.null, jnp.inf, self.kappa)
 
     def shares(self, problem: Problem) -> tuple[Shares, Array]:
         """The shares a and b of one stage, and its gain 1 / (T - df2)."""
-        shares = Shares.of(problem.spectrum, jnp.where(self.null, jnp.inf, self.kappa))
-        return shares, ratio(jnp.ones_like(self.T), shares.slack(self.T))
+        shares = Shares.of(problem.spectrum, self.level)
+        return shares, inverse(jax.tree.map(jnp.sum, shares.df2()).slack(self.T))
 
-    def diverges(self, teacher: Moments, real: Array, noise: Array) -> Array:
-        """Whether the fit's variance is infinite, given its labels' real share and noise."""
-        return (teacher.diverged & (real < 1) & ~self.null) | (self.critical & (noise > 0))
+    def diverges(self, inherited: Array, real: Array, noise: Array) -> Array:
+        """Whether the fit's variance is infinite, given its teacher's and its labels' make-up."""
+        return (inherited & (real < 1) & ~self.null) | (self.critical & (noise > 0))
 
 
 class Parts(NamedTuple):
@@ -83,33 +86,43 @@ class Parts(NamedTuple):
     collapse: Array
 
 
-def downstream(problem: Problem, teacher: Moments, stage: Stage, real: Array) -> Parts:
-    """The last stage, in which a share ``real`` of the rows keeps true labels.
+def downstream(
+    problem: Problem, generators: Moments, slot: Values, stage: Stage, real: Array
+) -> Parts:
+    """The last stage, taught by ``generators[slot]``; a share ``real`` of rows keeps true labels.
 
     Mixed rows act as the mixed teacher, plus noise from the two teachers' disagreement.
+    ``slot``, ``stage`` and ``real`` broadcast.
     """
-    (a, b, _), gain = stage.shares(problem)
-    power, fake = signal(problem), 1 - real
-    lost, variance = fake * teacher.lost, fake**2 * teacher.variance
-    disagreement = real * fake * teacher.gap(problem)
+    fake, level = 1 - real, stage.level
+
+    def terms(s: Array, power: Array, lost: Array, variance: Array) -> dict[str, Any]:
+        a, b, _ = shares = Shares.of(s, level)
+        lost, variance = fake * lost[slot], fake**2 * variance[slot]
+        return {
+            "df2": shares.df2(),
+            "error": power * (b + a * lost) ** 2 + a * a * variance,
+            "missed": b * b * (power * (1 - lost) ** 2 + variance),
+            "clean": b * b * power,  # both of the above on clean data, and their changes:
+            "more_error": power * a * lost * (2 * b + a * lost) + a * a * variance,
+            "more_missed": b * b * (variance - power * lost * (2 - lost)),
+        }
+
+    modes = problem.spectrum, signal(problem), generators.lost.T, generators.variance.T
+    total = sum_over_modes(terms, *modes, cells=jnp.broadcast_arrays(slot, level, real)[0].size)
+    df2 = total["df2"]
+    echo = ratio(df2.whole + df2.rest, df2.slack(stage.T))  # the risk from a unit of noise
+    disagreement = real * fake * generators.gap(problem)[slot]
     noise = problem.sigma**2 + disagreement
-    echo = (a * a).sum() * gain  # df2 / (T - df2): the risk that a unit of noise causes
 
-    a2, b2 = a * a, b * b
-    energy = power * (1 - lost) ** 2 + variance
-    risk = (power * (b + a * lost) ** 2 + a2 * variance).sum()
-    risk += echo * ((b2 * energy).sum() + noise)
+    def guarded(value: Array, inherited: Values, noise: Array) -> Array:
+        return jnp.where(stage.diverges(inherited, real, noise), jnp.inf, value)
 
-    bias = (1 + echo) * (b2 * power).sum()
-    collapse = (power * a * lost * (2 * b + a * lost) + a2 * variance).sum()
-    collapse += echo * ((b2 * (variance - power * lost * (2 - lost))).sum() + disagreement)
-
-    def unless(diverged: Array, value: Array) -> Array:
-        return jnp.where(diverged, jnp.inf, value)
-
+    inherited = generators.diverged[slot]
+    collapse = total["more_error"] + echo * (total["more_missed"] + disagreement)
     return Parts(
-        unless(stage.diverges(teacher, real, noise), risk),
-        bias,
-        unless(stage.critical & (problem.sigma > 0), echo * problem.sigma**2),
-        unless(stage.diverges(teacher, real, disagreement), collapse),
+        guarded(total["error"] + echo * (total["missed"] + noise), inherited, noise),
+        (1 + echo) * total["clean"],
+        guarded(echo * problem.sigma**2, False, problem.sigma),
+        guarded(collapse, inherited, disagreement),
     )

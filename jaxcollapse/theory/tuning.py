@@ -17,8 +17,7 @@ from . import arguments
 from .coverage import Lineage, require_theory
 from .generations import generation
 from .optimum import best_ridge, fitted_risk
-from .prediction import pick
-from .ranges import DOWNSTREAM, Range, ranges, setting_of
+from .ranges import Range, ranges, setting_of
 
 
 class Tuning(NamedTuple):
@@ -72,7 +71,6 @@ def optimize(
     if "lam" in names and lam is not None:
         raise ValueError("lam is given, but over also names it: leave one out")
     free = ranges(problem, chain, n, names, bounds or {})
-    require_theory(_with(chain, {name: span.inner() for name, span in free.items()}))
     lineage = Lineage.of(problem, chain, n, tuned=[setting_of(name) for name in free])
     T = checks.size("T", T, (0,))
     fixed = {"real_fraction": checks.fraction("real_fraction", real_fraction, (0,))}
@@ -82,19 +80,19 @@ def optimize(
     def evaluate(x: np.ndarray) -> Any:
         return _evaluate(x.astype(dtype), free, fixed, lineage, T, dtype)
 
-    def objective(x: np.ndarray) -> tuple[Array, Array]:
-        (log_risk, _), gradient = evaluate(x)
-        return log_risk, gradient
-
     points, converged = np.zeros((1, 0)), True
     if size := sum(span.size for span in free.values()):
-        points, _, converged = minimize_box(objective, size, float(np.finfo(dtype).eps))
-    visits = [jax.device_get(evaluate(x)[0][1]) for x in points]
+        points, _, converged = minimize_box(
+            lambda x: evaluate(x)[:2], size, float(np.finfo(dtype).eps)
+        )
+    visits = [jax.device_get(evaluate(x)[2]) for x in points]
     best = {name: np.asarray(value, float) for name, value in visits[-1].items()}
+    given = {name: value for name, value in fixed.items() if name not in names}  # not rounded
     return Tuning(
         {name: best[name] if best[name].ndim else float(best[name]) for name in names},
         _with(chain, {name: best[name] for name in free}),
-        *(float(fixed[name] if name not in names else best[name]) for name in DOWNSTREAM),
+        float((best | given)["lam"]),
+        float((best | given)["real_fraction"]),
         float(best["risk"]),
         converged and bool(best["converged"]),
         {name: np.array([visit[name] for visit in visits]) for name in (*names, "risk")},
@@ -105,9 +103,21 @@ def _with(chain: Any, values: Mapping[str, Values]) -> Any:
     return chain.replace(**{setting_of(k): v for k, v in values.items() if setting_of(k)})
 
 
-@partial(jax.jit, static_argnames="dtype")
-@partial(jax.value_and_grad, has_aux=True)
-def _evaluate(
+@partial(jax.jit, static_argnums=5)
+def _evaluate(x: Array, *settings: Any) -> tuple[Array, Array, dict[str, Array]]:
+    """The log risk at a point of the unit cube, its gradient, and every parameter there."""
+    if len(x) == 0:
+        return x, x, _log_risk(x, *settings)[1]
+    differentiate = jax.jacfwd if len(x) <= 4 else jax.grad  # forward mode stores no history
+    gradient, found = differentiate(_log_risk, has_aux=True)(x, *settings)
+    return _log(found["risk"]), gradient, found
+
+
+def _log(risk: Array) -> Array:
+    return jnp.log(risk + jnp.finfo(risk.dtype).tiny)
+
+
+def _log_risk(
     x: Array,
     free: dict[str, Range],
     fixed: dict[str, Array],
@@ -115,15 +125,14 @@ def _evaluate(
     T: Array,
     dtype: Any,
 ) -> tuple[Array, dict[str, Array]]:
-    """The log risk at a point of the unit cube, and every parameter there."""
     free, fixed, lineage, T = cast((free, fixed, lineage, T), dtype)
     places = jnp.split(x, np.cumsum([span.size for span in free.values()], dtype=int))
     values = fixed | {name: free[name].at(places[i]) for i, name in enumerate(free)}
     lineage = eqx.tree_at(lambda x: x.workflow, lineage, _with(lineage.workflow, values))
-    args = lineage.problem, pick(lineage.moments(), 0), T, values["real_fraction"]
+    args = lineage.problem, lineage.moments(), T, values["real_fraction"]
     converged = jnp.array(True)
     if "lam" not in values:  # at its global optimum the risk is flat in λ, so λ needs no gradient
         values["lam"], _, converged, _ = best_ridge(*jax.lax.stop_gradient(args))
     risk = fitted_risk(values["lam"], *args)
     found = values | {"risk": risk, "converged": converged & jnp.isfinite(risk)}
-    return jnp.log(risk + jnp.finfo(dtype).tiny), found
+    return _log(risk), found

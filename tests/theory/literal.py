@@ -7,7 +7,7 @@ import jaxcollapse as jc
 
 def fit(X, y, lam):
     T, d = X.shape
-    if T < d:
+    if d > T:
         return X.T @ np.linalg.solve(X @ X.T + lam * T * np.eye(T), y)
     return np.linalg.solve(X.T @ X + lam * T * np.eye(d), X.T @ y)
 
