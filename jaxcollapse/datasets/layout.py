@@ -2,6 +2,7 @@
 
 import csv
 import re
+import statistics
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ def split(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator
 
 
 def separator_of(lines: list[str]) -> str:
-    """The separator that yields the most numbers in rows that start or end with one."""
+    """The separator that yields the most numbers."""
 
     def score(separator: str) -> int:
         rows = [row for row in split(lines, separator, strict=False) if not row.comment]
@@ -72,7 +73,8 @@ def header_and_start(rows: list[Row], target: str | None) -> tuple[Row | None, i
     data = [row for row in rows if not row.comment and any(map(is_number, row.cells))]
     if not data:
         raise ValueError("there are no numbers in it")
-    typical = max(data[len(data) // 2 :], key=lambda row: len(row.filled))
+    width = max(statistics.multimode(len(row.filled) for row in data))
+    typical = next(row for row in reversed(data) if len(row.filled) == width)
     numeric = [place for place in typical.filled if is_number(typical.cells[place])]
 
     def cells(row: Row) -> list[str]:
@@ -82,12 +84,14 @@ def header_and_start(rows: list[Row], target: str | None) -> tuple[Row | None, i
         values = [cell for cell in cells(row) if cell]
         if row.comment or (values and all(map(is_name, values))):
             return False
-        return any(map(is_number, values)) or 2 * len(row.filled) > len(typical.filled)
+        return any(map(is_number, values)) or 2 * len(row.filled) > width
 
     def is_wide(row: Row) -> bool:
-        return len(row.filled) >= len(typical.filled) - (not row.cells[0] and len(row.filled) > 0)
+        return len(row.filled) >= width - (not row.cells[0])
 
-    start = next(place for place, row in enumerate(rows) if is_data(row))
+    start = next(i for i, row in enumerate(rows) if is_data(row) and row in data)
+    while start and is_data(rows[start - 1]):  # rows of missing values alone
+        start -= 1
     if target is not None and is_name(target):
         for place in reversed(range(start + 1)):
             if is_wide(rows[place]) and target.casefold() in map(str.casefold, rows[place].cells):
@@ -99,7 +103,7 @@ def header_and_start(rows: list[Row], target: str | None) -> tuple[Row | None, i
     first = [cell for cell in rows[start].cells if cell]
     counting = [cell for cell in first if not is_name(cell)]
     if counting == [str(place) for place in range(len(counting))]:  # pandas' names for columns
-        if any(map(is_name, cells(rows[start]))) or len(first) == len(typical.filled) - 1:
+        if any(map(is_name, cells(rows[start]))) or len(first) == width - 1:
             return rows[start], start + 1
         if len(data) > 1 and (len(first) > 3 or all("." in cell for cell in cells(typical))):
             raise ValueError(

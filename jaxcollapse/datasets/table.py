@@ -61,7 +61,8 @@ def read_table(path: Path, target: Column | None = None, drop: Sequence[Column] 
 def _columns(header: Row | None, body: list[Row]) -> tuple[list[int], list[str], list[int]]:
     """The places and names of the columns, and the place of an unnamed index before them."""
     if header is None:
-        places = sorted({place for row in body[:-1] or body for place in row.filled})
+        filled = {place for row in body[:-1] or body for place in row.filled}
+        places = list(range(min(filled), max(filled) + 1))
         return places, [""] * len(places), []
     first = header.filled[0]
     index = [first - 1] if first and all(first - 1 in row.filled for row in body) else []

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxcollapse as jc
+from jaxcollapse.datasets import from_arrays
+from jaxcollapse.kernel_ridge.curves import Modes
+from jaxcollapse.kernel_ridge.estimate import clean_curves
+from jaxcollapse.kernels import RBF, Linear, Polynomial, estimate_problem, fit_exponents, simulate
+from tests.kernels.reference import DIGITS, SMALL
+
+LAMS = np.geomspace(0.03, 3, 5)
+
+
+def test_the_prediction_follows_the_simulation_where_row_norms_vary():
+    kernel, chain = Polynomial(0.01, 5), jc.Chain(100, 1.0, 0.01)
+    result = simulate(DIGITS, kernel, chain, 1.0, n=[0, 2], T=[30, 100], lam=LAMS, seeds=200)
+    mean, theory = result["risk_mean"], result["theory"]
+    assert (abs(theory - mean) < 0.1 * mean + 3 * result["risk_stderr"]).all()
+    assert (mean.isel(lam=theory.argmin("lam")) < 1.03 * mean.min("lam")).all()
+
+
+def test_a_linear_kernel_recovers_least_squares_and_what_it_cannot_express(x64):
+    rng = np.random.default_rng(0)
+    scales = np.array([3, 2, 1, 1, 0.5, 0.1])
+    X = rng.normal(size=(1280, 6)) * scales
+    data = from_arrays(X, X.sum(1) + 0.5 * rng.normal(size=1280))
+    problem = estimate_problem(data, Linear(), sigma=1.0)
+    np.testing.assert_allclose(problem.spectrum[:6], scales**2, rtol=0.3)
+    assert problem.null_risk == pytest.approx(np.mean(data.y**2), rel=0.05)
+    T = np.array([60, 400])
+    expected = 0.25 + (1 + 0.25) * 6 / (T - 7)
+    np.testing.assert_allclose(jc.risk(problem, jc.Chain(9, 0), 0, T, 0.0), expected, rtol=0.08)
+
+
+def test_the_calibration_uses_the_formulas_of_the_theory(x64):
+    problem = jc.Problem.power_law(50, 1.5, 0.3, sigma=1.0)
+    T, lam = np.array([10.0, 50, 500]), np.array([1e-6, 1e-3, 1])
+    modes = Modes(problem.spectrum, problem.spectrum * problem.w0**2)
+    expected = jc.risk(problem, jc.Chain(9, 0), 0, T, lam)
+    np.testing.assert_allclose(sum(clean_curves(modes, np.ones(50), T, lam)), expected)
+
+
+def test_the_test_rows_are_never_read():
+    other = jc.datasets.Data(SMALL.X, SMALL.y, -SMALL.X_test, SMALL.y_test + 5)
+    one, two = (estimate_problem(data, RBF(), 1.0, rows=64) for data in (SMALL, other))
+    np.testing.assert_array_equal(one.w0, two.w0)
+    assert one.exponents.ranks == (2, 16)
+
+
+@pytest.mark.parametrize(
+    ("X", "y"),
+    [
+        (SMALL.X[:80], np.zeros(80)),
+        (np.ones((80, 64)), SMALL.y[:80]),
+        (np.tile(SMALL.X[:4], (20, 1)), SMALL.y[:80]),
+        (1e4 * SMALL.X[:80], SMALL.y[:80]),
+    ],
+    ids=["no signal", "one point", "four points", "isolated points"],
+)
+def test_degenerate_data_keeps_the_risk_of_predicting_zero(X, y):
+    data = from_arrays(X, y)
+    assert estimate_problem(data, RBF(), 1.0).null_risk == pytest.approx(
+        np.mean(data.y**2), rel=0.1
+    )
+
+
+@given(beta=st.floats(1, 3), r=st.floats(0.3, 1))
+def test_exponents_of_an_exact_power_law(beta, r):
+    found = fit_exponents(jc.Problem.power_law(100_000, beta, r, 1.0), (30, 200))
+    assert (found.beta, found.r) == (pytest.approx(beta), pytest.approx(r, rel=0.04))
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: estimate_problem(SMALL, RBF(), -1), "sigma"),
+        (lambda: estimate_problem(SMALL, RBF(), 1, rows=3), "rows"),
+        (lambda: estimate_problem(SMALL, lambda x, z: -x @ z, 1, rows=64), "semi-definite"),
+        (lambda: estimate_problem(SMALL, Polynomial(1e9, 40), 1, rows=64), "overflows"),
+        (lambda: fit_exponents(jc.Problem.isotropic(5, 1), (2, 6)), "ranks"),
+    ],
+)
+def test_bad_input_is_named(call, cause):
+    with pytest.raises(ValueError, match=cause):
+        call()

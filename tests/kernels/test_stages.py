@@ -1,0 +1,144 @@
+import re
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+
+import jaxcollapse as jc
+from jaxcollapse.kernel_ridge.stages import Assess, Setting, Teach
+from jaxcollapse.kernels import RBF, Polynomial, predict, relabel, sample_risk
+from jaxcollapse.model.numerics import cast
+from tests.kernels.reference import GAMMA, SMALL, assert_same_mean, literal_risk
+
+KERNEL = RBF(GAMMA)
+GENERATORS = {"T0": 24, "sigma0": 0.6, "lam0": 2e-3}
+DOWNSTREAM = {"T": 40, "lam": 3e-3, "sigma": 0.2}
+SETTING = Setting.checked(SMALL, KERNEL, DOWNSTREAM["sigma"])
+
+
+class MeanOfTwo(jc.Workflow):
+    """A user's workflow with sizes of its own, and a model in its memory."""
+
+    def start(self, key, learner, n):
+        return learner.truth
+
+    def step(self, key, learner, teacher, before, m):
+        rows, noise = jax.random.split(key)
+        design = learner.draw(rows, 24)
+        labels = learner.label(noise, design, teacher, 1.2) + learner.predict(before, design)
+        return learner.fit(design, labels / 2, 2e-3), teacher
+
+
+@jax.jit
+def over_seeds(stage, *inputs):
+    return jax.vmap(stage)(*inputs)
+
+
+def simulated(workflow, n, real_fraction=0.0):
+    upstream, downstream = jax.random.split(jax.random.key(0), (2, 400))
+    teachers = over_seeds(cast(Teach(SETTING, workflow, n), float), upstream)
+    sizes = np.array(40.0), np.array([DOWNSTREAM["lam"]]), np.array(real_fraction)
+    assess = cast(Assess(SETTING, *sizes, capacity=48), float)
+    return over_seeds(assess, downstream, teachers)[:, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("workflow", "kind", "options"),
+    [
+        (jc.Chain(**GENERATORS), "chain", {}),
+        (jc.Chain(**GENERATORS), "chain", {"real_fraction": 0.5}),
+        (jc.Chain(**GENERATORS, real_fraction=0.5), "chain", {"generator_fraction": 0.5}),
+        (jc.Chain([24, 6, 15], 0.6, 2e-3), "chain", {"T0": [24, 6, 15]}),
+        (jc.Chain(**GENERATORS, shared_design=True), "chain", {"shared_design": True}),
+        (jc.Blend(**GENERATORS, weight=0.3), "blend", {"weight": 0.3}),
+        (jc.Accumulate(**GENERATORS), "accumulate", {}),
+        (jc.Accumulate(**GENERATORS, shared_design=True), "accumulate", {"shared_design": True}),
+        (jc.Accumulate(**GENERATORS, subsample=24), "accumulate", {"subsample": 24}),
+    ],
+)
+def test_every_workflow_has_the_law_of_the_literal_process(x64, workflow, kind, options):
+    rng, settings = np.random.default_rng(0), GENERATORS | DOWNSTREAM | options
+    expected = [literal_risk(rng, kind, n=3, **settings) for _ in range(600)]
+    assert_same_mean(simulated(workflow, 3, options.get("real_fraction", 0.0)), expected)
+
+
+def test_a_workflow_of_the_users_own(x64):
+    rng = np.random.default_rng(0)  # its first generator is a Chain's
+    expected = [literal_risk(rng, "chain", n=1, **GENERATORS, **DOWNSTREAM) for _ in range(600)]
+    assert_same_mean(simulated(MeanOfTwo(), 1), expected)
+
+
+def test_averaging_coefficients_is_refused():
+    class Averaging(MeanOfTwo):
+        def step(self, key, learner, teacher, before, m):
+            model, memory = super().step(key, learner, teacher, before, m)
+            return jax.tree.map(lambda a, b: (a + b) / 2, model, teacher), memory
+
+    with pytest.raises(ValueError, match="combine their predictions"):
+        sample_risk(0, SMALL, KERNEL, Averaging(), n=1, **DOWNSTREAM)
+
+
+def test_padding_changes_no_number(x64):
+    key = jax.random.key(1)
+    teachers = cast(Teach(SETTING, jc.Chain(**GENERATORS), 0), float)(key)
+    sizes = np.array(17.0), np.array([0.0]), np.array(0.0)
+    stages = (cast(Assess(SETTING, *sizes, capacity), float) for capacity in (17, 32))
+    np.testing.assert_allclose(*(eqx.filter_jit(s)(key, teachers) for s in stages), rtol=1e-9)
+
+
+def test_a_generator_on_the_whole_pool_is_the_plain_fit(x64):
+    model = relabel(0, SMALL, KERNEL, jc.Chain(300, 0.0, 1e-3), sigma=0.0, n=1)
+    plain = jc.kernels.fit(KERNEL, SMALL.X, SMALL.y, 1e-3)
+    np.testing.assert_allclose(*(predict(m, SMALL.X_test) for m in (model, plain)), atol=1e-10)
+
+
+def test_gradients_pass_through_the_chain(x64):
+    def risk(point):
+        gamma, lam0, lam, sigma = point
+        chain = jc.Chain(12, 0.5, lam0)
+        return sample_risk(3, SMALL, RBF(gamma), chain, sigma=sigma, n=2, T=16, lam=lam)
+
+    point, both = np.array([0.01, 0.002, 0.003, 0.2]), jax.jit(jax.value_and_grad(risk))
+    slopes = [(both(point + step)[0] - both(point - step)[0]) / 2e-7 for step in 1e-7 * np.eye(4)]
+    np.testing.assert_allclose(both(point)[1], slopes, rtol=1e-5)
+    assert np.isnan(both(point * [1, 1, 1, -1])[0])
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_it_lowers_for_accelerators_in_full_precision(platform):
+    def risks(key):
+        def mixed(x, z):
+            return (x @ z) ** 2
+
+        chain, lam = jc.Chain(**GENERATORS), [0.0, 0.1]
+        return [
+            sample_risk(key, SMALL, kernel, chain, sigma=1.0, n=[0, 2], T=9, lam=lam)
+            for kernel in (KERNEL, Polynomial(), mixed)
+        ]
+
+    keys = jax.random.split(jax.random.key(0))
+    text = jax.export.export(jax.jit(jax.vmap(risks)), platforms=[platform])(keys).mlir_module()
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert products
+    assert all("HIGHEST" in line for line in products)
+    assert "callback" not in text
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"T": 301}, "T is 301, but the pool has only 300"),
+        ({"chain": jc.Chain(301, 0.1)}, "T0 is 301"),
+        ({"chain": jc.Chain([5], 0.1)}, "schedule"),
+        ({"T": 2.5}, "T must"),
+        ({"n": -1}, "n must"),
+        ({"sigma": -1}, "sigma"),
+        ({"real_fraction": 2}, "real_fraction"),
+        ({"data": (SMALL.X, SMALL.y)}, "data must be a Data"),
+    ],
+)
+def test_bad_input_is_named(changes, cause):
+    arguments = {"data": SMALL, "kernel": KERNEL, "chain": jc.Chain(**GENERATORS), "n": 2}
+    with pytest.raises(ValueError, match=cause):
+        sample_risk(0, **arguments | DOWNSTREAM | changes)
