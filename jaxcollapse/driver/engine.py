@@ -17,7 +17,7 @@ from threadpoolctl import ThreadpoolController
 from . import memory, programs
 from .experiment import Experiment, Options
 
-CPU_WORKING_SET = 24 * 2**20  # about a last-level cache, counted before fusion shrinks it
+CPU_WORKING_SET = 16 * 2**20  # about a last-level cache, counted before fusion shrinks it
 WIDEST = {"cpu": 256, "accelerator": 2**16}
 
 

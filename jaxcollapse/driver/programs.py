@@ -11,10 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from ..sampling.variates import threefry
 from .memory import peak_bytes
 
 SEEDS = "seeds"  # the mesh's one axis
 TEACH = np.zeros(2, np.uint32)  # the stream of the generators; each T ≥ 1 has its own
+
+# XLA stops at 256-bit vectors unless asked. Level 1 compiles sooner and runs as fast as level 3.
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
 
 
 def stream(T: int) -> np.ndarray:
@@ -23,9 +27,9 @@ def stream(T: int) -> np.ndarray:
 
 def seed_key(key: Any, seed: Any, stream: Any) -> jax.Array:
     """The key of one half of one seed. It depends on nothing else, so neither does the result."""
-    key = jax.random.wrap_key_data(key, impl="threefry2x32")
-    words = jnp.concatenate([seed[None], stream])
-    return jax.lax.scan(lambda key, word: (jax.random.fold_in(key, word), None), key, words)[0]
+    wrap = partial(jax.random.wrap_key_data, impl="threefry2x32")
+    of_stream = wrap(jnp.stack(threefry(wrap(key), *stream)))
+    return wrap(jnp.stack(threefry(of_stream, seed, jnp.uint32(0))))
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,5 @@ def compiled(skeleton: Skeleton, mesh: Mesh, halves: int) -> Callable[..., Any]:
         program = jax.shard_map(
             program, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False
         )
-    on_cpu = mesh.devices.flat[0].platform == "cpu"  # XLA stops at 256-bit vectors unless asked
-    return jax.jit(
-        program, compiler_options={"xla_cpu_prefer_vector_width": 512} if on_cpu else None
-    )
+    on_cpu = mesh.devices.flat[0].platform == "cpu"
+    return jax.jit(program, compiler_options=CPU_OPTIONS if on_cpu else None)

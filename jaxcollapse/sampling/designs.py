@@ -14,7 +14,8 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from ..model import Design, Features, Gaussian
 from ..model.numerics import Values, matmul
 from . import lapack
-from .variates import chi_squared, white_rows
+from .products import gram
+from .variates import chi_squared, split, white_rows
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Source:
         if self.kind == "rows":
             X = white_rows(key, (self.rows, d), T.dtype, self.features)
             return Design.of(X, T, real_fraction)
-        synthetic_key, real_key = jax.random.split(key)
+        synthetic_key, real_key = split(key)
         if not self.mixed:
             return Design.of(self._factor(synthetic_key, T, d), T)
         real = jnp.round(real_fraction * T)
@@ -65,7 +66,7 @@ class Source:
             Z = white_rows(key, (self.block, d), T.dtype, self.features, i * self.block)
             Z = jnp.where(i * self.block + jnp.arange(self.block)[:, None] < count, Z, 0)
             if self.kind == "gram":
-                return total + matmul(Z.T, Z)
+                return total + gram(Z)
             return lapack.r_factor(jnp.concatenate([total, Z]))[: self.rows]
 
         count = T.astype(jnp.int32)
@@ -76,7 +77,7 @@ class Source:
 
 def bartlett(key: PRNGKeyArray, T: Array, rows: int, d: int) -> Float[Array, "rows d"]:
     """R for T Gaussian rows: χ(T - i) on the diagonal, and standard normals above it."""
-    diagonal_key, upper_key = jax.random.split(key)
+    diagonal_key, upper_key = split(key)
     dof = T - jnp.arange(rows, dtype=T.dtype)
     diagonal = jnp.sqrt(chi_squared(diagonal_key, dof))[:, None]
     i, j = jnp.indices((rows, d))

@@ -1,7 +1,6 @@
 """The second half of a seed: one data set, and its fit for every generator and λ."""
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -12,7 +11,7 @@ from .designs import Source
 from .reduced import ReducedLearner
 from .solvers import errors
 from .teachers import Spherical, Teachers
-from .variates import normal
+from .variates import normal, split
 from .whitened import Whitened
 
 
@@ -37,7 +36,7 @@ class Downstream(eqx.Module):
 
     def __call__(self, key: PRNGKeyArray, teachers: Teachers) -> Float[Array, "n lam"]:
         stage = self._isotropic if self.route in ISOTROPIC_ROUTES else self._dense
-        return jnp.maximum(stage(*jax.random.split(key, 3), teachers), 0)
+        return jnp.maximum(stage(*split(key, 3), teachers), 0)
 
     def _isotropic(self, rows: Array, span: Array, noise: Array, teachers: Teachers) -> Array:
         k, world = self.source.rows, self.world
@@ -61,8 +60,9 @@ class Downstream(eqx.Module):
         if coefficients is None:
             risk = ((u[:, :1] + u[:, 1:]) ** 2).sum(axis=-1).T
         else:
-            gram = (u[:, None] * u[:, :, None]).sum(axis=-1)
-            risk = _quadratic(coefficients, jnp.moveaxis(gram, 0, -1))
+            parts = list(u.swapaxes(0, 1))
+            gram = jnp.array([[(a * b).sum(axis=-1) for a in parts] for b in parts])
+            risk = _quadratic(coefficients, gram)
         if self.average:
             system = learner.system(design, synthetic.T)
             risk += self._means(teachers, *averaged.dense_gains(system, self.lam, self.spectral))

@@ -8,7 +8,7 @@ from ..model import Accumulate, Blend, Chain, StagedWorkflow, Workflow
 from ..model.numerics import Values, safe_sqrt
 from .bidiagonal import Bidiagonal
 from .teachers import Planar, Spherical
-from .variates import chi_squared, normal, white_rows
+from .variates import chi_squared, normal, split, white_rows
 from .whitened import Whitened
 
 
@@ -71,7 +71,7 @@ def mixed_least_squares(
     T, d, sigma = chain.over("T0", n), world.rank, world.sigma
     real = jnp.round(chain.over("real_fraction", n) * T)
     dof = [real, T - real, real - 1, T - real - 1, d - 1 + 0 * T, T - d, T - d + 1]
-    chi_key, normal_key = jax.random.split(key)
+    chi_key, normal_key = split(key)
     draws = chi_squared(chi_key, jnp.stack(dof, axis=1)), white_rows(normal_key, (n, 3), T.dtype)
 
     def generation(radius: Array, x: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -98,7 +98,7 @@ def isotropic_stages(
 
     def generation(teacher: Planar, x: tuple[Array, ...]) -> tuple[Planar, Planar]:
         m, T, lam, keep, noise = x
-        design_key, span_key, noise_key = jax.random.split(jax.random.fold_in(key, m), 3)
+        design_key, span_key, noise_key = split(jax.random.fold_in(key, m), 3)
         design = Bidiagonal.draw(design_key, T, world.d, rows)
         vectors, _ = teacher.span(span_key, world, rows + 1)
         error = keep * (teacher.along * vectors[0] + teacher.across * vectors[1])

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..model.numerics import safe_sqrt
-from .variates import chi_squared, normal
+from .variates import chi_squared, normal, split
 from .whitened import Whitened
 
 Span = tuple[Float[Array, "m width"], Float[Array, "n m"] | None]  # None: the vectors themselves
@@ -18,7 +18,7 @@ Span = tuple[Float[Array, "m width"], Float[Array, "n m"] | None]  # None: the v
 
 def direction(key: PRNGKeyArray, width: int, d: int, dimensions: Array) -> Float[Array, " width"]:
     """The first ``width`` coordinates of a uniform unit vector in ``dimensions`` ≤ d dimensions."""
-    shown_key, hidden_key = jax.random.split(key)
+    shown_key, hidden_key = split(key)
     z = jnp.where(jnp.arange(width) < dimensions, normal(shown_key, width, dimensions.dtype), 0)
     squared = (z * z).sum() + (chi_squared(hidden_key, dimensions - width) if width < d else 0)
     return z * jax.lax.rsqrt(jnp.where(squared > 0, squared, 1))

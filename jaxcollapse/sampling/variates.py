@@ -13,12 +13,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
+from numpy.polynomial import Chebyshev, Polynomial
 
 from ..model import Features, Gaussian, Rademacher, StudentT
 
 _GAUSSIAN = Gaussian()
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
+_LOG1P_OVER_Y = (  # to 1e-15, for 1 + y within a factor √2 of 1
+    Chebyshev.interpolate(lambda y: np.log1p(y) / y, 19, [0.5**0.5 - 1, 2**0.5 - 1])
+    .convert(kind=Polynomial)
+    .coef.tolist()
+)
 
 Words = tuple[UInt32[Array, "..."], UInt32[Array, "..."]]
 
@@ -37,6 +43,17 @@ def threefry(key: PRNGKeyArray, x: UInt32[Array, "..."], y: UInt32[Array, "..."]
     return x, y
 
 
+def split(key: PRNGKeyArray, count: int = 2) -> list[PRNGKeyArray]:
+    """Up to 16 keys for independent draws, from a key that is already a hash, not the user's own.
+
+    Threefry is a block cipher, so any two distinct keys will do. Unlike ``jax.random.split``,
+    this compiles to no loop.
+    """
+    words, odd = jax.random.key_data(key), np.array([1, 17], np.uint32)
+    children = (words * odd + np.array([0, i + 1], np.uint32) for i in range(count))
+    return [jax.random.wrap_key_data(child, impl="threefry2x32") for child in children]
+
+
 def _polynomial(x: Array, coefficients: list[float]) -> Array:
     total = jnp.full_like(x, coefficients[-1])
     for coefficient in coefficients[-2::-1]:
@@ -45,15 +62,13 @@ def _polynomial(x: Array, coefficients: list[float]) -> Array:
 
 
 def _log(x: Array) -> Array:
-    """log of a positive normal number: x = 2^e m, and log m = 2 artanh((m - 1) / (m + 1))."""
+    """The logarithm of a positive number: x = 2^e (1 + y), and log(1 + y) is a polynomial."""
     if x.dtype != jnp.float64:
         return jnp.log(x)  # XLA vectorises this one itself
     bits = jax.lax.bitcast_convert_type(x, jnp.int64)
     exponent = (bits - np.float64(0.5**0.5).view(np.int64)) >> 52
-    m = jax.lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
-    t = (m - 1) / (m + 1)  # at most 0.172, so ten terms reach rounding
-    series = _polynomial(t * t, [2 / (2 * i + 1) for i in range(10)])
-    return exponent.astype(jnp.int32).astype(x.dtype) * math.log(2) + t * series
+    y = jax.lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64) - 1
+    return exponent.astype(x.dtype) * math.log(2) + y * _polynomial(y, _LOG1P_OVER_Y)
 
 
 def _uniform(words: Words, dtype: Any) -> Array:
@@ -77,10 +92,11 @@ def variate_at(
         return jnp.sign(angle)
     taylor = [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)]
     sine = angle * _polynomial(angle * angle, taylor)  # |angle| < π/2
-    squared_radius = -2 * _log(_uniform(words, dtype))
+    squared_radius = abs(2 * _log(_uniform(words, dtype)))
     if isinstance(law, StudentT):
         squared_radius = (float(law.df) - 2) * jnp.expm1(squared_radius / float(law.df))
-    return jnp.sqrt(squared_radius) * sine
+    # XLA copies cheap operations into every consumer, but never a division: end with one.
+    return sine * squared_radius / (jnp.sqrt(squared_radius) + float(jnp.finfo(dtype).tiny))
 
 
 def normal(key: PRNGKeyArray, size: int, dtype: Any) -> Float[Array, " size"]:
@@ -102,8 +118,9 @@ def chi_squared(key: PRNGKeyArray, dof: Float[Array, "*shape"]) -> Float[Array, 
 
     All entries try at once, until the last is accepted. That takes two rounds as a rule.
     """
-    dof = jax.lax.stop_gradient(dof)
-    place = jnp.arange(dof.size, dtype=jnp.uint32).reshape(dof.shape)
+    if dof.ndim != 1:  # a short last axis would not vectorise
+        return chi_squared(key, dof.ravel()).reshape(dof.shape)
+    dof, place = jax.lax.stop_gradient(dof), jnp.arange(len(dof), dtype=jnp.uint32)
     shape = jnp.where(dof > 2, dof, 2) / 2 - 1 / 3
     spread = jax.lax.rsqrt(9 * shape)
 

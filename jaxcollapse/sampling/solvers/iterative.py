@@ -10,13 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ...model.numerics import matmul
+from ..products import gram
 from .system import Errors, System
 
 
 def conjugate_gradients(system: System, lams: Float[Array, " lam"]) -> Errors:
     """Iterate until every λ has converged to rounding. One that does not ends as NaN."""
     s, lam, d = system.spectrum, lams[:, None, None], len(system.spectrum)
-    E = matmul(system.R.T, system.R) - jnp.eye(d, dtype=s.dtype)
+    E = gram(system.R) - jnp.eye(d, dtype=s.dtype)
     root = jnp.sqrt(s / (s + lam))
     u0 = root**2 * matmul(system.residuals, system.R) - lam / (s + lam) * system.signals
     size = abs(u0).max(axis=-1, keepdims=True)

@@ -6,11 +6,12 @@ from jaxtyping import Array, Float
 
 from ...model.numerics import matmul, unbatched_on_cpu
 from .. import lapack
+from ..products import upper_gram
 from .system import Errors, System
 
 
 class _Reduction:
-    """A symmetric matrix as Q J Qᵀ, with J tridiagonal and Q a product of reflections."""
+    """A symmetric matrix, given by its lower triangle, as Q J Qᵀ, with J tridiagonal."""
 
     def __init__(self, matrix: Float[Array, "k k"]) -> None:
         packed, self.diagonal, self.beside, self.taus = lapack.tridiagonal(matrix)
@@ -29,23 +30,13 @@ class _Reduction:
         return jnp.concatenate([flat[:, :1], rest], axis=1).reshape(rows.shape)
 
     def solve(self, lam: Float[Array, "lam 1 1"], rows: Array) -> Float[Array, "lam m k"]:
-        """(J + λ)⁻¹ on each row, by elimination, which needs no pivoting here."""
-        shape = jnp.broadcast_shapes(lam.shape, rows.shape)
-        lam, zero = lam[..., 0], jnp.zeros(shape[:-1], rows.dtype)
-
-        def eliminate(carry: tuple[Array, Array], x: tuple[Array, ...]) -> tuple[tuple, tuple]:
-            (ratio, value), (before, diagonal, after, right) = carry, x
-            inverse = 1 / (diagonal + lam - before * ratio)
-            carry = after * inverse, (right - before * value) * inverse
-            return carry, carry
-
-        def substitute(following: Array, x: tuple[Array, Array]) -> tuple[Array, Array]:
-            solution = x[1] - x[0] * following
-            return solution, solution
-
-        bands = jnp.pad(self.beside, (1, 0)), self.diagonal, jnp.pad(self.beside, (0, 1))
-        _, steps = jax.lax.scan(eliminate, (zero, zero), (*bands, jnp.moveaxis(rows, -1, 0)))
-        return jnp.moveaxis(jax.lax.scan(substitute, zero, steps, reverse=True)[1], 0, -1)
+        """(J + λ)⁻¹ on each row. All λ are laid end to end as one system, for one LAPACK call."""
+        count, (m, k) = len(lam), rows.shape[-2:]
+        below, above = (jnp.tile(jnp.pad(self.beside, ends), count) for ends in ((1, 0), (0, 1)))
+        right = jnp.broadcast_to(rows, (count, m, k)).swapaxes(0, 1).reshape(m, -1)
+        solve = unbatched_on_cpu(jax.lax.linalg.tridiagonal_solve)
+        solution = solve(below, (self.diagonal + lam).ravel(), above, right.T)
+        return solution.T.reshape(m, count, k).swapaxes(0, 1)
 
 
 def wide(system: System, lams: Float[Array, " lam"]) -> Errors:
@@ -61,7 +52,7 @@ def wide(system: System, lams: Float[Array, " lam"]) -> Errors:
 def tall(system: System, lams: Float[Array, " lam"]) -> Errors:
     """For T ≥ d, reduce the sample covariance S: (S + λ)(w - w0) = Xᵀ r - λ w0 cancels nothing."""
     root = jnp.sqrt(system.spectrum)
-    X, lam = system.R * root, lams[:, None, None]
-    reduction = _Reduction(matmul(X.T, X))
-    moments, w0 = reduction.rotate(jnp.stack([matmul(system.residuals, X), system.signals / root]))
+    reduction, lam = _Reduction(upper_gram(system.R * root).T), lams[:, None, None]
+    moments = matmul(system.residuals, system.R) * root
+    moments, w0 = reduction.rotate(jnp.stack([moments, system.signals / root]))
     return root * reduction.rotate(reduction.solve(lam, moments - lam * w0), back=True)
