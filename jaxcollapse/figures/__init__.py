@@ -1,0 +1,10 @@
+"""The paper's figures, and one of the remedies for collapse.
+
+Each module has ``compute(..., seeds=, key=, **options)``, which passes ``options`` to ``simulate``
+and gives a dict of Datasets by panel, and ``draw(results)``, which gives a matplotlib Figure.
+``summary(results)``, where there is one, gives the short table that the command prints.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, ["fig1", "fig2", "fig3", "remedies"])

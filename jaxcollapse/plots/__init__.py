@@ -1,0 +1,7 @@
+"""Plots of a result. Each takes an optional Axes, returns it, and changes no matplotlib setting."""
+
+from .curves import risk
+from .maps import heatmap, lambda_map, risk_map
+from .parts import split
+
+__all__ = ["heatmap", "lambda_map", "risk", "risk_map", "split"]

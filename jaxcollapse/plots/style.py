@@ -1,0 +1,114 @@
+"""The look that all plots share: colours, labels, and axes that can hold 0 and inf."""
+
+from typing import Any
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's colour-blind-safe set, without the yellow that vanishes on white.
+COLOURS = ("#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#000000")
+MARKERS = ("o", "s", "D", "v", "P", "X", "p")
+GREY = "0.3"
+LEGEND: dict[str, Any] = {"fontsize": "small", "framealpha": 0.85, "edgecolor": "none"}
+PANEL = 5.0, 3.8  # inches
+
+SYMBOLS = {"n": "n", "T": "T", "lam": r"\lambda", "ell": r"\ell"}
+_LABELS = {
+    "n": "generation $n$",
+    "T": "sample size $T$",
+    "lam": r"ridge $\lambda$",
+    "ell": r"exponent $\ell$ of $\lambda \propto T^{-\ell}$",
+    "T0": "generators' sample size $T_0$",
+    "sigma": r"label noise $\sigma$",
+    "sigma0": r"synthetic label noise $\sigma_0$",
+    "lam0": r"generators' ridge $\lambda_0$",
+    "lam_star": r"best ridge $\lambda^\ast$",
+    "real_fraction": "share of real rows",
+    "risk_mean": "risk (simulation)",
+    "theory": "risk (theory)",
+}
+
+
+def panels(rows: int = 1, columns: int = 1, **options: Any) -> tuple[Figure, Any]:
+    """A new figure and its Axes, as from ``plt.subplots``."""
+    size = columns * PANEL[0], rows * PANEL[1]
+    return plt.subplots(rows, columns, figsize=size, layout="constrained", **options)
+
+
+def axes(ax: Axes | None = None) -> Axes:
+    """The given Axes or a new one, with a light grid and an open frame."""
+    ax = panels()[1] if ax is None else ax
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.grid(True, color="0.92", linewidth=0.6)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def share_legend(figure: Figure, ax: Axes) -> None:
+    """Move one panel's legend below all the panels."""
+    if legend := ax.get_legend():
+        keys, texts = legend.legend_handles, [text.get_text() for text in legend.texts]
+        legend.remove()
+        figure.legend(keys, texts, loc="outside lower center", ncols=len(keys), **LEGEND)
+
+
+def colours(count: int) -> list[Any]:
+    """Distinct colours for a few curves, and an ordered ramp for many."""
+    if count > len(COLOURS):
+        return list(matplotlib.colormaps["viridis"](np.linspace(0, 0.92, count)))
+    wanted = sorted([0, 4, 2, 3, 5, 1, 6][:count])  # the most distinct first
+    return [COLOURS[i] for i in wanted]
+
+
+def label(name: Any) -> str:
+    """The axis label of a known quantity. Any other name stays plain text."""
+    return _LABELS.get(name, str(name).replace("$", r"\$"))
+
+
+def number(value: float) -> str:
+    """A number as mathtext, without the dollar signs."""
+    if value == np.inf:
+        return r"\infty"
+    if value == round(value) and abs(value) < 1e6:
+        return f"{value:,.0f}".replace(",", "{,}")
+    if 0.01 <= abs(value) < 1e3:
+        return f"{value:.3g}"
+    digits, power = f"{value:.2e}".split("e")
+    return (rf"{float(digits):g} \times " if float(digits) != 1 else "") + f"10^{{{int(power)}}}"
+
+
+def place(ax: Axes, which: str, name: Any, values: np.ndarray) -> np.ndarray:
+    """Set up the ``"x"`` or ``"y"`` axis for these values, and return where to draw them.
+
+    On a log axis, 0 and inf get ticks of their own, a gap away from the other values.
+    """
+    axis = ax.xaxis if which == "x" else ax.yaxis
+    axis.set_label_text(label(name))
+    inner = np.unique(values[(values > 0) & (values < np.inf)])
+    low, high = inner[[0, -1]] if len(inner) else (1.0, 1.0)
+    even = len(inner) > 2 and np.diff(inner).max() <= 3 * np.diff(inner).min()
+    wide = high / low >= (100 if name == "n" else 10) and not even and values.min() >= 0
+    if not (wide or np.isinf(values).any() or (name == "lam" and not even)):
+        if name in ("n", "T"):
+            axis.set_major_locator(ticker.MaxNLocator("auto", integer=True, min_n_ticks=1))
+        return values
+    ax.set(**{f"{which}scale": "log"})
+    gap = max(high / low, 100) ** 0.14
+    ends = {at: end for at, end in {low / gap: 0, high * gap: np.inf}.items() if end in values}
+    if ends:
+        decades = np.asarray(ticker.LogLocator(numticks=7).tick_values(low, 1.01 * high))
+        decades = decades[(decades > 0.99 * low) & (decades < 1.01 * high)]
+        marks = decades if len(decades) > 1 or not len(inner) else np.unique([low, high])
+        ticks = {at: at for at in marks[: len(marks) * bool(len(inner))]} | ends
+        axis.set_ticks(list(ticks), [f"${_power(value)}$" for value in ticks.values()])
+        axis.set_minor_locator(ticker.NullLocator())
+    return np.where(values == 0, low / gap, np.where(values == np.inf, high * gap, values))
+
+
+def _power(value: float) -> str:
+    exponent = np.log10(value) if 0 < value < np.inf else 0.5
+    return f"10^{{{exponent:.0f}}}" if exponent == round(exponent) else number(value)
