@@ -5,13 +5,15 @@ This is the cavity method with two time indices. On mode j, generator m has the 
     e_m = -b_m √s w0 + a_m (f_m + Σ_{l<m} γ_ml e_l),
 
 with the shares a and b of its own stage and a Gaussian force f, the mean of its residuals. A row's
-residual z_m is what it would be if no fit had seen the row, less the row's pull on the earlier fits,
+residual is what it would be if no fit had seen the row, less the row's pull on the earlier fits,
 which reaches generator m through the response Σ_j ∂e_m/∂f_l. The residuals give γ and Cov f, and
 the modes give the response and Cov e. Both loops are linear and causal, so each generation costs
 two triangular solves. Time grows as n³ (n + d), and memory as n² (n + d).
 """
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +27,7 @@ from .rows import Rows, rows_of
 from .stage import Moments, Stage, signal
 
 MOST_GENERATIONS, MOST_RESPONSES = 128, 2**23  # limits on n, and on n² d
+TOLERANCE = 1e-3  # a larger relative error from rounding gives NaN
 
 
 class History(NamedTuple):
@@ -38,33 +41,54 @@ class History(NamedTuple):
     errors: Float[Array, "n n"]  # E⟨e_m, e_l⟩
 
 
-def remembered(problem: Problem, workflow: Any, n: int) -> Moments:
-    """The moments of generators 0 to ``n``."""
-    size = max(n, 1)
-    rows = rows_of(problem, workflow, size)
-    stages = Stage.solve(problem, rows.used, workflow.over("lam0", size))
+def reach(d: int) -> int:
+    """The largest n that this route takes."""
+    return min(MOST_GENERATIONS, math.isqrt(MOST_RESPONSES // d))
 
-    def step(past: History, m: Array) -> tuple[History, Array]:
+
+def remembered(problem: Problem, workflow: Any, n: int) -> Moments:
+    """The moments of generators 0 to ``n``; NaN where rounding has swamped them."""
+    rows = rows_of(problem, workflow, max(n, 1))
+    stages = Stage.solve(problem, rows.used, workflow.over("lam0", max(n, 1)))
+    eps = jnp.finfo(rows.used.dtype).eps
+
+    # Subsamples of about d rows amplify noise, and so rounding. A noisier twin shows by how much.
+    jitters = jnp.array([0, 2 * eps] if getattr(workflow, "subsample", None) else [0], eps.dtype)
+    runs = jax.vmap(partial(_run, problem, rows, stages))(jitters)
+    lost, variance, slack, risk = (twins[0] for twins in runs)
+    doubtful = ~(abs(runs[-1][-1] - risk) <= TOLERANCE * risk)
+    tight = slack < eps / TOLERANCE  # from the second fit on, a small slack divides the rounding
+    doubtful |= (jnp.cumsum(tight) > 0).at[0].set(False)
+    # The stand-in for a ridgeless fit of exactly d rows holds only if there is no error at all.
+    doubtful |= jnp.cumsum(stages.critical & (jnp.cumsum(risk) > 0)) > 0
+
+    noisy = jnp.cumsum(matmul(rows.weights, jnp.diagonal(rows.noise, axis1=1, axis2=2))) > 0
+    diverged = stages.critical & noisy
+    if not rows.shared:  # the labels of a diverged generator stay in the pool
+        diverged = (jnp.cumsum(diverged) > 0) & ~stages.null
+    variance = poison(variance, (~doubtful | diverged | stages.null)[:, None])
+    moments = Moments(lost, variance, diverged)
+    return jax.tree.map(lambda x: jnp.concatenate([jnp.zeros_like(x[:1]), x]), moments)
+
+
+def _run(problem: Problem, rows: Rows, stages: Stage, jitter: Array) -> tuple[Array, ...]:
+    """Each generator's lost share, variance, 1 - df2 / T and risk."""
+
+    def step(past: History, m: Array) -> tuple[History, tuple[Array, Array]]:
         stage = Stage(*(field[m] for field in stages))
         (a, b, _), gain = stage.shares(problem)
         past, overlap = _respond(past, rows, m, a, b)
-        return _fluctuate(past, rows, m, overlap, signal(problem), 1 / (gain * stage.T))
+        slack, noise = 1 / (gain * stage.T), rows.noise + jitter * jnp.trace(past.errors) / (m + 1)
+        past, variance = _fluctuate(
+            past, rows._replace(noise=noise), m, overlap, signal(problem), slack
+        )
+        return past, (variance, slack)
 
-    d, kinds = problem.d, rows.teachers.shape
-    shapes = (size, d), (size, size, d), kinds, kinds, kinds[1:], kinds[1:]
+    n, d, kinds = len(rows.used), problem.d, rows.teachers.shape
+    shapes = (n, d), (n, n, d), kinds, kinds, (n, n), (n, n)
     start = History(*(jnp.zeros(shape, rows.used.dtype) for shape in shapes))
-    end, variance = jax.lax.scan(jax.checkpoint(step), start, jnp.arange(size))
-
-    # A ridgeless fit of exactly d rows diverges if they are noisy, and then so does its pool. The
-    # stand-in for such a fit says nothing else about what follows it, unless there is no error.
-    noisy = jnp.cumsum(matmul(rows.weights, jnp.diagonal(rows.noise, axis1=1, axis2=2))) > 0
-    diverged = stages.critical & noisy
-    broken = jnp.cumsum(stages.critical & (jnp.cumsum(jnp.diag(end.errors)) > 0)) > 0
-    if not rows.shared:
-        diverged = (jnp.cumsum(diverged) > 0) & ~stages.null
-    variance = poison(variance, (~broken | diverged | stages.null)[:, None])
-    moments = Moments(end.lost, variance, diverged)
-    return jax.tree.map(lambda x: jnp.concatenate([jnp.zeros_like(x[:1]), x]), moments)
+    end, (variance, slack) = jax.lax.scan(jax.checkpoint(step), start, jnp.arange(n))
+    return end.lost, variance, slack, jnp.diag(end.errors)
 
 
 def _solve(system: Array, right: Array, transposed: bool) -> Array:

@@ -15,6 +15,8 @@ from . import correlated, fresh, shared
 from .generations import Generations, generation
 from .stage import Moments
 
+MOST_HELD = 2**27  # distinct generations times modes
+
 
 class NoTheoryError(NotImplementedError, ValueError):
     """No formula was derived and confirmed for this workflow. ``simulate`` still measures it."""
@@ -55,6 +57,11 @@ class Lineage(eqx.Module):
         route, assumed_zero = _route(problem, workflow, n, tuned)
         static = route == "correlated" or any(tuned) or is_traced(problem, workflow)
         generations = Generations.of(n, schedule_length(workflow), static and route != "linear")
+        if (held := len(generations.wanted) * problem.d) > MOST_HELD:
+            raise ValueError(
+                f"n has {len(generations.wanted):,} distinct values, which at d = {problem.d:,} "
+                f"would need about {48 * held / 1e9:,.0f} GB of memory: ask for fewer at a time"
+            )
         return cls(problem, workflow, generations, route, assumed_zero)
 
     def moments(self) -> Moments:
@@ -98,7 +105,7 @@ def _route(problem: Problem, workflow: Any, n: Values, tuned: Sequence[str]) -> 
 
     def memory(what: str, name: str = "", otherwise: str = "") -> tuple[str, str]:
         """The route with memory or, past its limits, one that holds if a traced setting is 0."""
-        most = min(correlated.MOST_GENERATIONS, math.isqrt(correlated.MOST_RESPONSES // problem.d))
+        most = correlated.reach(problem.d)
         if not is_traced(n) and n.max() <= most:
             return "correlated", ""
         if name and is_traced(getattr(workflow, name)):

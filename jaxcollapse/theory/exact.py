@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array
 
 from ..model import Problem, Workflow, checks
-from ..model.numerics import Values, is_traced, poison
+from ..model.numerics import is_traced, poison
+from .correlated import reach
 from .coverage import Lineage, NoTheoryError, require_theory, schedule_length
 from .generations import generation
 from .prediction import decompose, risk
@@ -20,7 +21,8 @@ def ridgeless_risk(problem: Problem, chain: Any, n: Any, T: Any) -> Array:
     """Theorem 4.1 at finite size: σ² d / (T - d - 1) + n σ0² d / (T0 - d - 1), exactly.
 
     Every fit is least squares on at least d + 2 rows, with the rank as d. Schedules, ``Blend``,
-    ``Accumulate`` and shared designs have their own exact sums; ``real_fraction`` and ``subsample`` have none.
+    ``Accumulate`` and shared designs have their own exact sums; ``real_fraction`` and
+    ``subsample`` have none.
     """
     checks.instance("problem", problem, Problem)
     require_theory(chain)
@@ -45,39 +47,44 @@ def ridgeless_risk(problem: Problem, chain: Any, n: Any, T: Any) -> Array:
 
 
 def null_crossing(
-    problem: Problem, chain: Workflow, T: Any, lam: Any = 0.0, *, horizon: int = 100
+    problem: Problem, chain: Workflow, T: Any, lam: Any = 0.0, *, horizon: int = 1000
 ) -> Array:
     """The first n whose ``risk`` is above that of predicting zero; inf if there is none.
 
     For the paper's chain the risk is linear in n, and this solves equation (7), at any λ. Any
-    other workflow is searched up to generation ``horizon``, or to the end of its schedule.
+    other workflow is searched up to generation ``horizon``, or as far as its schedule or theory
+    goes. If its risk is then still rising toward the null risk, the answer is NaN: not known.
     ``T`` and ``lam`` broadcast.
     """
     horizon = checks.integer("horizon", horizon, generation)
     clean = risk(problem, chain, 0, T, lam)
     # Rounding must not make a model that is the null predictor seem worse than it.
     null = jnp.full_like(clean, problem.null_risk * (1 + 8 * jnp.finfo(clean.dtype).eps))
-    if Lineage.of(problem, chain, 0).route == "linear":
+    route = Lineage.of(problem, chain, 0).route
+    if route == "linear":
         growth = decompose(problem, chain, 1, T, lam).collapse
         first = jnp.where(growth > 0, jnp.floor((null - clean) / growth) + 1, jnp.inf)
         first = jnp.where(clean > null, 0, first)
     else:
+        horizon = min(horizon, reach(problem.d)) if route == "correlated" else horizon
         first = _search(problem, chain, T, lam, null, horizon)
     return poison(jax.lax.stop_gradient(first), ~jnp.isnan(clean))
 
 
-def _search(problem: Problem, chain: Any, T: Any, lam: Any, null: Array, horizon: int) -> Values:
-    horizon = int(min(horizon, schedule_length(chain)))
+def _search(problem: Problem, chain: Any, T: Any, lam: Any, null: Array, horizon: int) -> Array:
+    def risks(n: np.ndarray) -> Array:
+        return risk(problem, chain, n.reshape(-1, *[1] * null.ndim), T, lam)
+
+    last = int(min(horizon, schedule_length(chain)))
     size = max(1, MOST_VALUES // max(problem.d, null.size))
     first = jnp.full_like(null, jnp.inf)
-    for start in range(0, horizon + 1, size):
-        n = np.arange(start, min(start + size, horizon + 1))
-        behind = risk(problem, chain, np.expand_dims(n, tuple(range(1, null.ndim + 1))), T, lam)
-        first = jnp.minimum(first, _first(behind > null, start))
+    for start in range(0, last + 1, size):
+        behind = risks(np.arange(start, min(start + size, last + 1))) > null
+        first = jnp.where(behind.any(0), jnp.minimum(first, start + behind.argmax(0)), first)
         if not is_traced(first) and jnp.isfinite(first).all():
-            break
-    return first
-
-
-def _first(flags: Array, start: int) -> Array:
-    return jnp.where(flags.any(0), start + flags.argmax(0), jnp.inf)
+            return first
+    if last == schedule_length(chain):
+        return first
+    halfway, end = risks(np.array([last // 2, last]))
+    level = end + 2000 * (end - halfway) <= null  # at its recent pace, for 1,000 more horizons
+    return jnp.where(level | (first < jnp.inf), first, jnp.nan)

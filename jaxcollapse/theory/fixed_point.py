@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from ..model import checks
 from ..model.numerics import cast, poison
 from . import arguments
-from .blocks import sum_over_modes
+from .blocks import block_size, sum_over_modes
 from .modes import Shares, Split, inverse, ratio
 
 MOST_STEPS = 2200  # a step at worst halves κ, and float64 spans 2,100 halvings
@@ -58,7 +58,7 @@ def solve(spectrum: Float[Array, " d"], T: Array, lam: Array) -> Array:
     """κ on the grid of ``T`` and a finite ``lam``, with no checks."""
     frozen = jax.lax.stop_gradient((spectrum, T, lam))
     start = _upper_bound(*frozen)
-    if start.size >= 8 * TANGENTS:
+    if start.size >= max(TANGENTS, block_size(len(spectrum))):
         start = _tighten(start, *frozen)
     return implicit(iterate(start, *frozen), spectrum, T, lam)
 
