@@ -38,8 +38,7 @@ def split(
     order = np.argsort(x.ravel())
 
     def finite(variable: str) -> np.ndarray:
-        values = cells[variable].ravel()[order]
-        return np.where(np.isfinite(values), values, np.nan)
+        return style.finite(cells[variable].ravel()[order])
 
     ax = style.axes(ax)
     at = style.place(ax, "x", name, x.ravel()[order])
@@ -48,8 +47,7 @@ def split(
         ax.plot(at, finite(part), color=colour, linestyle=line, marker=dots, label=part)
     ax.plot(at, finite("theory"), "k--", linewidth=1.2, marker=dots, label="their sum")
     if not np.isnan(mean := finite("risk_mean")).all():
-        error = finite("risk_stderr")
-        bars = None if np.isnan(mean + error).all() else error
+        bars = style.bars(mean, finite("risk_stderr"))
         ax.errorbar(at, mean, bars, fmt="ko", markersize=3, linewidth=1, label="simulation")
     total = finite("theory")[finite("theory") > 0]
     if len(total) and ax.get_xscale() == "log":

@@ -14,6 +14,7 @@ COLOURS = ("#0072B2", "#56B4E9", "#009E73", "#E69F00", "#D55E00", "#CC79A7", "#0
 MARKERS = ("o", "s", "D", "v", "P", "X", "p")
 GREY = "0.3"
 LEGEND: dict[str, Any] = {"fontsize": "small", "framealpha": 0.85, "edgecolor": "none"}
+STAR: dict[str, Any] = {"marker": "*", "ms": 12, "mec": "black", "mew": 0.6, "ls": ""}
 PANEL = 5.0, 3.8  # inches
 
 SYMBOLS = {"n": "n", "T": "T", "lam": r"\lambda", "ell": r"\ell"}
@@ -62,6 +63,16 @@ def colours(count: int) -> list[Any]:
         return list(matplotlib.colormaps["viridis"](np.linspace(0, 0.92, count)))
     wanted = sorted([0, 4, 2, 3, 5, 1, 6][:count])  # the most distinct first
     return [COLOURS[i] for i in wanted]
+
+
+def finite(values: np.ndarray) -> np.ndarray:
+    """NaN in place of inf, which breaks a line there."""
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def bars(mean: np.ndarray, error: np.ndarray) -> np.ndarray | None:
+    """The error bars that can be drawn, if any."""
+    return finite(error) if np.isfinite(mean + error).any() else None
 
 
 def label(name: Any) -> str:

@@ -1,0 +1,104 @@
+"""The files that a command writes: refused before the work, and never replaced unasked.
+
+A picture carries the stamp of the run that it shows. The same run may draw over it, as it does
+when it resumes or gains seeds.
+"""
+
+import hashlib
+import io
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from ..driver import cluster, storage
+from . import flags, picture, table
+from .session import note
+
+PICTURES = ".png", ".pdf", ".svg"
+_NETCDF = ".nc", ".nc4", ".cdf", ".netcdf", ""
+_NAMED = "chain", "sigma", "real_fraction", "kernel", "data_sha256", "key", "question"
+
+
+def stamp(run: xr.Dataset) -> str:
+    """A mark of the question that a run answers, however many seeds it has."""
+    words = [str(run.attrs.get(name)) for name in _NAMED] + [run.attrs.get("features", "gaussian")]
+    names = ["n", "T", "spectrum", "w0"] + ["ridge"] * ("question" not in run.attrs)
+    arrays = [np.asarray(run[name], "<f8").tobytes() for name in names if name in run]
+    return stamp_of(repr(words).encode(), *arrays)
+
+
+def stamp_of(*parts: bytes) -> str:
+    return "jaxcollapse-" + hashlib.sha256(b"".join(parts)).hexdigest()[:24]
+
+
+def require_free(path: Path, overwrite: bool, ours: Callable[[Path], bool]) -> None:
+    """Prove that a file can be written, and that nothing would be lost."""
+    with storage.claim(path) as target:
+        if target.exists() and not overwrite and not ours(target):
+            raise FileExistsError(f"{path} already exists: choose another name, or --overwrite")
+
+
+def require_picture(path: Path, mark: str, overwrite: bool) -> None:
+    """``require_free`` for a picture with this stamp."""
+    if path.suffix.lower() not in PICTURES:
+        raise ValueError(f"cannot draw {path}: its name must end in one of {', '.join(PICTURES)}")
+    require_free(path, overwrite, lambda target: mark.encode() in target.read_bytes())
+
+
+def require_outputs(output: flags.Output, run: xr.Dataset, *, sampled: bool) -> None:
+    """Check ``--out`` and ``--plot``. Only quick work may wait to compare itself with a CSV."""
+    if not cluster.is_first():
+        return
+    if output.plot:
+        require_picture(output.plot, stamp(run), output.overwrite)
+    if output.out and not output.resumable:
+        require_free(output.out, output.overwrite, lambda _: not sampled)
+    elif output.out:
+        if output.out.suffix.lower() not in _NETCDF:
+            raise ValueError(f"--out must end in .nc or .csv, not {output.out.suffix}")
+        checked_by_driver = sampled and "question" not in run.attrs
+        require_free(output.out, output.overwrite, lambda t: checked_by_driver or _holds(t, run))
+
+
+def deliver(
+    result: xr.Dataset, output: flags.Output, heading: Sequence[str], *, saved: bool = False
+) -> None:
+    """Write what ``require_outputs`` allowed, and print the table."""
+    if not cluster.is_first():
+        return
+    rows = table.rows(result)
+    if output.out and not output.resumable:
+        storage.write_bytes(table.as_csv(rows), output.out, output.overwrite)
+    elif output.out and not saved:
+        storage.save(result, output.out, overwrite=True)
+    if output.plot:
+        write_picture(picture.draw(result), stamp(result), output.plot)
+    table.show(rows, output.json, heading)
+    announce(output.out, output.plot)
+
+
+def write_picture(figure: Figure, mark: str, *paths: Path) -> None:
+    """Save a figure to checked paths, and close it."""
+    for path in paths:
+        kind, buffer = path.suffix.lower()[1:], io.BytesIO()
+        undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind, {})
+        with plt.rc_context({"pdf.fonttype": 42}):  # journals refuse Type 3 fonts
+            figure.savefig(buffer, format=kind, dpi=200, metadata={"Creator": mark} | undated)
+        storage.write_bytes(buffer.getvalue(), path, overwrite=True)
+    plt.close(figure)
+
+
+def announce(*paths: Path | None) -> None:
+    if written := [str(path) for path in paths if path]:
+        note(f"saved {', '.join(written)}")
+
+
+def _holds(path: Path, run: xr.Dataset) -> bool:
+    try:
+        return stamp(storage.load(path)) == stamp(run)
+    except ValueError:
+        return False

@@ -1,0 +1,160 @@
+"""Every shared flag. The help is plain ASCII, which any console can print."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .groups import panel
+from .numbers import counts, interval, number, values, whole
+
+Numbers = Any  # a list of floats, or None; typer would read ``list`` as a repeated flag
+
+_problem, _data, _kernel = panel("Problem"), panel("Data"), panel("Kernel")
+_chain = panel("Generators (a list is a schedule: one value per generation)")
+_grid = panel("Axes: 0,1,5 or 0..10 or 1e-4:1:9 (log range) or lin:0:1:11")
+_search, _sampling = panel("What to optimise"), panel("Sampling")
+_run, _output, _hosts, _own = map(panel, ("Running", "Output", "Several hosts", None))
+
+
+def _file(make: Any, name: str, text: str) -> Any:
+    return make(name, None, text, metavar="FILE")
+
+
+class Linear(NamedTuple):
+    d: int | None = _problem("--d", None, "Features.", whole, show_default="300")
+    beta: float | None = _problem("--beta", None, "Eigenvalues j^-beta; else isotropic.", number)
+    r: float | None = _problem("--r", None, "Source exponent.", number, show_default="0.375")
+    spectrum: Path | None = _file(_problem, "--spectrum", "Your eigenvalues, as .npy or CSV.")
+    covariance: Path | None = _file(_problem, "--covariance", "Your covariance matrix.")
+    w0: Path | None = _file(_problem, "--w0", "Your true weights; else equal, of norm 1.")
+
+
+class Data(NamedTuple):
+    data: Path | None = _file(_data, "--data", "Features and target: CSV, .npy or .npz.")
+    target: str | None = _data("--target", None, "Its name or position.", metavar="COLUMN")
+    drop: list[str] | None = _data("--drop", None, "Leave it out; repeatable.", metavar="COLUMN")
+    held_out: float | None = _data(
+        "--held-out", None, "Share or number of test rows.", number, show_default="0.2"
+    )
+    split_key: int | None = _data("--split-key", None, "Seed of that split.", whole)
+    scaling: str | None = _data("--scaling", None, "Standardise: columns, overall or none.")
+    mnist: Path | None = _data("--mnist", None, "MNIST in place of --data.", metavar="FOLDER")
+
+
+class Kernel(NamedTuple):
+    kernel: str = _kernel("--kernel", "rbf", "rbf, polynomial or linear.")
+    gamma: float | None = _kernel("--gamma", None, "Bandwidth.", number, show_default="1/features")
+    degree: int | None = _kernel("--degree", None, "Of the polynomial.", whole, show_default="3")
+    coef0: float | None = _kernel("--coef0", None, "Its constant.", number, show_default="1")
+
+
+class Generators(NamedTuple):
+    workflow: str = _chain("--workflow", "chain", "chain, accumulate or blend.")
+    T0: Numbers = _chain("--T0", None, "Rows per generator.", counts, show_default="600")
+    sigma0: Numbers = _chain("--sigma0", "0.2", "Noise on synthetic labels (s.d.).", values)
+    lam0: Numbers = _chain("--lam0", "0", "The generators' ridge.", values)
+    real_fraction0: Numbers = _chain("--real-fraction0", None, "chain: share of real rows.", values)
+    weight: Numbers = _chain("--weight", None, "blend: weight of the real labels.", values)
+    subsample: int | None = _chain("--subsample", None, "accumulate: rows to fit on.", whole)
+    shared_design: bool = _chain("--shared-design", False, "Reuse one X for every generator.")
+
+
+class Downstream(NamedTuple):
+    sigma: float = _problem("--sigma", "0.1", "Noise on real labels (s.d.).", number)
+    real_fraction: float = _problem("--real-fraction", "0", "Real share of the T rows.", number)
+    n: Numbers = _grid("--n", "0,1,5", "Generations; 0 is clean data.", counts)
+    T: Numbers = _grid("--T", None, "Downstream sample sizes.", counts, show_default="1000")
+    lam: Numbers = _grid("--lam", None, "Ridges, 0 to inf.", values, show_default="1e-3")
+    ell: Numbers = _grid("--ell", None, "Exponents of lam = T^-ell, in place of --lam.", values)
+
+
+class Search(NamedTuple):
+    over: str | None = _search(
+        "--over",
+        None,
+        "Any of lam, lam0, weight, real-fraction, real-fraction0, sigma0 and T0, together.",
+        metavar="NAME,..",
+        show_default="lam",
+    )
+    bounds: list[Any] | None = _search(
+        "--bounds", None, "NAME=LOW:HIGH; sigma0 and T0 need one.", interval, metavar="RANGE"
+    )
+    max_risk: float | None = _search(
+        "--max-risk", None, "Find the least share of real rows with at most this risk.", number
+    )
+    where: str | None = _search("--where", None, "Who gets them: downstream, generators or both.")
+    monte_carlo: bool = _search("--monte-carlo", False, "Descend on the simulated mean.")
+
+
+class Seeds(NamedTuple):
+    seeds: int | None = _sampling("--seeds", None, "Runs: 100, or 10 for a kernel.", whole)
+    key: int | None = _sampling("--key", None, "The random key.", whole, show_default="0")
+
+
+class Sampler(NamedTuple):
+    method: str | None = _sampling("--method", None, "auto, or literal to draw every design.")
+    features: str | None = _sampling("--features", None, "gaussian, rademacher or student-t:DF.")
+    average: bool = _sampling("--average", False, "Average noise and chain out, given the design.")
+
+
+class Run(NamedTuple):
+    summary: bool = _run("--summary", False, "Keep means and errors but no samples.")
+    precision: str | None = _run("--precision", None, "float64 or float32.")
+    batch_size: int | None = _run("--batch-size", None, "Seeds per call on each device.", whole)
+    theory: bool = _run("--theory/--no-theory", True, "Predict the risk too.")
+    progress: bool | None = _run("--progress/--no-progress", None, "Show a bar.", metavar=" ")
+
+
+class Output(NamedTuple):
+    out: Path | None = _file(_output, "--out", "Save as .nc, which resumes, or as a .csv table.")
+    plot: Path | None = _file(_output, "--plot", "Draw it, as .png, .pdf or .svg.")
+    json: bool = _output("--json", False, "Print a JSON list of rows in place of the table.")
+    overwrite: bool = _output("--overwrite", False, "Start afresh, and replace what is there.")
+
+    @property
+    def resumable(self) -> Path | None:
+        """``out``, if it is a netCDF file."""
+        return self.out if self.out and self.out.suffix.lower() != ".csv" else None
+
+
+class Hosts(NamedTuple):
+    distributed: bool = _hosts("--distributed", False, "Share the seeds between processes.")
+    coordinator: str | None = _hosts("--coordinator", None, "Process 0.", metavar="HOST:PORT")
+    processes: int | None = _hosts("--processes", None, "How many there are.", whole)
+    process_id: int | None = _hosts("--process-id", None, "Which one this is, from 0.", whole)
+
+
+class Gallery(NamedTuple):
+    out: Path = _own("--out", "figures", "Where to write; made if need be.", metavar="FOLDER")
+    mnist: Path | None = _own("--mnist", None, "For fig3; else downloaded.", metavar="FOLDER")
+    seeds: int | None = _own("--seeds", None, "Runs, in place of each figure's own.", whole)
+    key: int = _own("--key", "0", "The random key.", whole)
+
+
+class Picture(NamedTuple):
+    kind: str = _own("--kind", "auto", "auto, risk, split, map or lambda-map.")
+    over: str | None = _own("--over", None, "lam, T, n or ell; else the longest axis.")
+    bars: str = _own("--bars", "stderr", "stderr of the mean, or std of the seeds.")
+    best: bool = _own("--best", False, "Mark the best ridge on curves over lam.")
+
+
+class Selection(NamedTuple):
+    n: Numbers = _own("--n", None, "Only these generations.", counts)
+    T: Numbers = _own("--T", None, "Only these sample sizes.", counts)
+    lam: Numbers = _own("--lam", None, "Only these ridges.", values)
+    ell: Numbers = _own("--ell", None, "Only these exponents.", values)
+
+
+def given(group: Any) -> dict[str, Any]:
+    """The flags of a group that were set, for a function that has its own defaults."""
+    return {k: v for k, v in group._asdict().items() if v is not None and v is not False}
+
+
+def spelled(name: str) -> str:
+    """A parameter's name as a flag."""
+    return "--" + name.replace("_", "-")
+
+
+def refuse(names: Any, reason: str) -> None:
+    """Stop at a flag that would otherwise be ignored."""
+    for name in names:
+        raise ValueError(f"{spelled(name)} {reason}")

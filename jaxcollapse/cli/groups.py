@@ -1,0 +1,50 @@
+"""Flags that come in groups, so that several commands can share them."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from . import numbers
+
+_METAVARS = {
+    numbers.number: "X",
+    numbers.whole: "N",
+    numbers.values: "X,..",
+    numbers.counts: "N,..",
+}
+
+
+def panel(title: str | None) -> Callable[..., Any]:
+    """A maker of the flags that ``--help`` lists under one title."""
+
+    def flag(name: str, default: Any, text: str, parser: Any = None, **more: Any) -> Any:
+        kind = " " if isinstance(default, bool) else _METAVARS.get(parser, "NAME")
+        more = {"metavar": kind, "rich_help_panel": title} | more
+        return typer.Option(default, *name.split(), help=text, parser=parser, **more)
+
+    return flag
+
+
+def flattened(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each field of a parameter that is a NamedTuple, and pack them again on a call."""
+    own = inspect.signature(command).parameters
+    groups = {name: p.annotation for name, p in own.items() if hasattr(p.annotation, "_fields")}
+
+    @functools.wraps(command)
+    def packed(**given: Any) -> None:
+        made = {name: kind(*map(given.pop, kind._fields)) for name, kind in groups.items()}
+        command(**given, **made)
+
+    parameters = [
+        part.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, parameter in own.items()
+        for part in (
+            inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+        )
+    ]
+    packed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    packed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return packed

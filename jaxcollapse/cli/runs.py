@@ -1,0 +1,114 @@
+"""``simulate`` and ``kernel``."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import xarray as xr
+
+from .. import datasets, kernels
+from ..driver import record, simulate
+from ..driver.kernel import checksum
+from ..model import checks
+from ..model.features import as_features, name_of
+from . import files, flags, optima, setting, theory
+from .session import note, together
+from .setting import Case
+
+KERNELS = {"rbf": kernels.RBF, "polynomial": kernels.Polynomial, "linear": kernels.Linear}
+
+
+def linear(
+    problem: flags.Linear,
+    generators: flags.Generators,
+    downstream: flags.Downstream,
+    seeds: flags.Seeds,
+    sampler: flags.Sampler,
+    run: flags.Run,
+    output: flags.Output,
+    route: str,
+) -> None:
+    case = together(lambda: setting.linear(problem, generators, downstream))
+    features = name_of(as_features(sampler.features or "gaussian"))
+    case = dataclasses.replace(case, attrs={"features": features})
+    job = partial(simulate, case.problem, case.chain, route=route, **flags.given(sampler))
+    _run(job, case, seeds, run, output)
+
+
+def kernel(
+    source: flags.Data,
+    choice: flags.Kernel,
+    generators: flags.Generators,
+    downstream: flags.Downstream,
+    seeds: flags.Seeds,
+    run: flags.Run,
+    output: flags.Output,
+    task: str,
+) -> None:
+    checks.choice("--task", task, ("simulate", "predict", "optimize"))
+    function, data = _kernel(choice), together(lambda: _data(source))
+    (pool, columns), held_out = data.X.shape, len(data.X_test)
+    subject = f"{choice.kernel} kernel, {columns:,} features, {pool:,} + {held_out:,} test rows"
+    sizes = min(600, max(pool // 2, 1)), min(1000, pool)
+    case = setting.case(None, subject, generators, downstream, sizes)
+    attrs = {"kernel": record.describe(function), "data_sha256": checksum(data)}
+    case = dataclasses.replace(case, attrs=attrs)
+    if task == "simulate":
+        _run(
+            partial(kernels.simulate, data, function, case.chain, case.sigma),
+            case,
+            seeds,
+            run,
+            output,
+        )
+        return
+    flags.refuse(flags.given(run._replace(theory=not run.theory)), "needs --task simulate")
+    theory.note_unused(seeds)
+    problem = kernels.estimate_problem(data, function, case.sigma)
+    with suppress(ValueError):  # too few modes for a fit
+        fit = problem.exponents
+        note(f"modes {fit.ranks[0]} to {fit.ranks[1]} give beta = {fit.beta:.3g}, r = {fit.r:.3g}")
+    case = dataclasses.replace(case, problem=problem)
+    (theory.predict if task == "predict" else optima.optimize)(case, output)
+
+
+def _run(
+    job: Callable[..., xr.Dataset],
+    case: Case,
+    seeds: flags.Seeds,
+    run: flags.Run,
+    output: flags.Output,
+) -> None:
+    together(lambda: files.require_outputs(output, case.dataset(key=seeds.key or 0), sampled=True))
+    result = job(
+        n=case.grid.n,
+        T=case.grid.T,
+        lam=case.lam,
+        real_fraction=case.real_fraction,
+        out=output.resumable,
+        overwrite=output.overwrite,
+        **flags.given(seeds),
+        **run._asdict(),
+    )
+    runs = f"{result.attrs['seeds']:,} seeds, key {result.attrs['key']}"
+    files.deliver(result, output, [*case.heading(), runs], saved=True)
+
+
+def _kernel(choice: flags.Kernel) -> Any:
+    settings = flags.given(choice)
+    name = checks.choice("--kernel", settings.pop("kernel").lower(), tuple(KERNELS))
+    own = {field.name for field in dataclasses.fields(KERNELS[name])}
+    flags.refuse(settings.keys() - own, f"does not apply to --kernel {name}")
+    return KERNELS[name](**settings)
+
+
+def _data(source: flags.Data) -> datasets.Data:
+    options = flags.given(source)
+    if folder := options.pop("mnist", None):
+        flags.refuse(options, "does not go with --mnist")
+        return datasets.mnist(folder)
+    if "data" not in options:
+        raise ValueError("give --data FILE with --target COLUMN, or --mnist FOLDER")
+    return datasets.load(options.pop("data"), key=options.pop("split_key", 0), **options)

@@ -1,0 +1,53 @@
+"""``plot`` and ``export``."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..driver import storage
+from . import files, flags, picture, table
+
+
+def plot(
+    run: Path, out: Path | None, selection: dict[str, Any], choices: flags.Picture, overwrite: bool
+) -> None:
+    result = storage.load(run)
+    out, mark = out or run.with_suffix(".png"), files.stamp(result)
+    files.require_picture(out, mark, overwrite)
+    for name, wanted in selection.items():
+        result = _select(result, name, wanted)
+    files.write_picture(picture.draw(result, *choices), mark, out)
+    files.announce(out)
+
+
+def export(run: Path, out: Path | None, samples: bool, json: bool, overwrite: bool) -> None:
+    result = storage.load(run)
+    if out is None:
+        flags.refuse(["samples"] * samples, "needs --out FILE.csv")
+    elif out.suffix.lower() != ".csv":
+        raise ValueError(f"--out must end in .csv, but is {out}")
+    elif not samples:
+        storage.write_bytes(table.as_csv(table.rows(result)), out, overwrite)
+    elif result.attrs.get("model") == "theory":
+        raise ValueError(f"{run} holds no samples: it is not a simulation")
+    else:
+        storage.to_csv(result, out, samples=True, overwrite=overwrite)
+    if json or out is None:
+        table.show(table.rows(result), json)
+    files.announce(out)
+
+
+def _select(result: xr.Dataset, name: str, wanted: list[float]) -> xr.Dataset:
+    """The nearest values, provided that they match to the digits that the table prints."""
+    if name not in result.coords:
+        raise ValueError(f"this run has no {name} to select from")
+    held, places = np.atleast_1d(result[name]), []
+    for value in wanted:
+        close = np.flatnonzero(np.isclose(held, value, 1e-3 * (name in ("lam", "ell")), 0))
+        if not len(close):
+            shown = [f"{x:.10g}" for x in held[:12]] + ["..."] * (len(held) > 12)
+            raise ValueError(f"this run has no {name} = {value:g}, only {', '.join(shown)}")
+        places.append(min(close, key=lambda i: held[i] != value and abs(held[i] - value)))
+    return result.isel(dict.fromkeys(result[name].dims, np.unique(places)))

@@ -1,0 +1,89 @@
+"""What surrounds every command: JAX's set-up before it, and one message if it fails."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn, TypeVar
+
+import typer
+
+from . import flags
+
+Value = TypeVar("Value")
+MISTAKE, LOST, INTERRUPTED = 2, 1, 130
+
+
+def note(message: str) -> None:
+    """One line on standard error, as plain text."""
+    typer.echo(message, err=True)
+
+
+@contextmanager
+def session(hosts: flags.Hosts | None = None, output: flags.Output | None = None) -> Iterator[None]:
+    """Run a command. ``output`` is that of a simulation, which may be able to resume."""
+    again = _how_to_go_on(output)
+    joined = False
+    try:
+        from ..driver import cache, cluster
+
+        cache.keep_compiled_programs()
+        if hosts and flags.given(hosts):
+            _connect(hosts)
+            joined = True
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            try:
+                yield
+            except cluster.LostProcessError:
+                _stop(f"error: another process of the run was lost; {again}", LOST, joined)
+    except KeyboardInterrupt:
+        _stop(f"interrupted; {again}", INTERRUPTED, joined)
+    except BrokenPipeError:
+        raise  # typer ends quietly when the reader has gone
+    except (ValueError, OSError, MemoryError) as error:
+        _stop(f"error: {str(error) or 'out of memory'}", MISTAKE)
+
+
+def together(work: Callable[[], Value]) -> Value:
+    """Do some checks in every process. If one refuses, all stop, so that none is left waiting."""
+    from ..driver import cluster
+
+    outcome = []
+
+    def attempt() -> dict[str, Any]:
+        outcome.append(work())
+        return {}
+
+    cluster.agree(attempt)
+    return outcome[0]
+
+
+def _connect(hosts: flags.Hosts) -> None:
+    from ..driver import connect
+
+    if not hosts.distributed:
+        flags.refuse(flags.given(hosts), "needs --distributed")
+    try:
+        connect(hosts.coordinator, hosts.processes, hosts.process_id)
+    except (ValueError, RuntimeError) as error:
+        advice = "outside a cluster, give --coordinator, --processes and --process-id"
+        raise ValueError(f"could not join the other processes ({error}): {advice}") from None
+
+
+def _how_to_go_on(output: flags.Output | None) -> str:
+    if output is None:
+        return "run the command again to start over"
+    if not output.resumable:
+        return "nothing was saved: with --out FILE.nc, a simulation resumes where it stopped"
+    changed = ", without --overwrite," * output.overwrite
+    return f"run the same command again{changed} to resume from {output.out}"
+
+
+def _stop(message: str, status: int, at_once: bool = False) -> NoReturn:
+    note(message)
+    if at_once:  # an orderly exit would wait for processes that are not coming
+        sys.stdout.flush()
+        os._exit(status)
+    raise typer.Exit(status)

@@ -1,0 +1,89 @@
+"""A result as rows: for the terminal, for JSON and for CSV."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import typer
+import xarray as xr
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+MOST_ROWS = 500  # beyond this, the terminal gets both ends
+_SIMULATED = "risk_mean", "risk_stderr", "theory"
+_PREDICTED = "theory", "bias", "variance", "collapse", "rho"
+_NAMES = {"lam_star": "lam", "risk_star": "risk"}
+
+
+def rows(result: xr.Dataset) -> pd.DataFrame:
+    """One row for each (n, T, λ) or, for an optimum, for each (n, T)."""
+    if "question" in result.attrs:
+        found = result.drop_dims(["lam", "mode", "seed"], errors="ignore")
+        lists = [name for name in found if "generation" in found[name].dims]
+        table = found.drop_dims("generation", errors="ignore").to_dataframe(["n", "T"])
+        for name in lists:
+            table[name] = [row for by_T in found[name].values.tolist() for row in by_T]
+        return table[list(found)].rename(columns=_NAMES).reset_index()
+    if "ridge" not in result.coords:
+        return result.to_dataframe().reset_index()
+    names = [k for k in (_SIMULATED if "risk_mean" in result else _PREDICTED) if k in result]
+    chosen = result[names].drop_vars("lam", errors="ignore")
+    chosen = chosen.expand_dims([axis for axis in ("n", "T", "lam") if axis not in chosen.dims])
+    table = chosen.to_dataframe(["n", "T", "lam"]).reset_index()
+    table["lam"] = table["ridge"]
+    table = table[[name for name in ("n", "T", "lam", "ell", *names) if name in table]]
+    return table if "risk_mean" in result else table.rename(columns={"theory": "risk"})
+
+
+def as_csv(table: pd.DataFrame) -> bytes:
+    """Tidy CSV, with every digit."""
+    return table.to_csv(index=False, lineterminator="\n").encode()
+
+
+def as_json(table: pd.DataFrame) -> str:
+    """Strict JSON, a row to a line. Infinity is the string ``"Infinity"``, and NaN is null."""
+
+    def strict(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(strict, value))
+        if not isinstance(value, float) or math.isfinite(value):
+            return value
+        return None if math.isnan(value) else json.dumps(value)
+
+    records = ({k: strict(v) for k, v in row.items()} for row in table.to_dict("records"))
+    return "[\n" + ",\n".join(json.dumps(row, allow_nan=False) for row in records) + "\n]"
+
+
+def show(table: pd.DataFrame, json: bool = False, heading: Sequence[str] = ()) -> None:
+    """Print the rows on standard output."""
+    if json:
+        typer.echo(as_json(table))
+        return
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name in table:
+        grid.add_column(Text(str(name)), justify="right", no_wrap=True)
+    long = len(table) > MOST_ROWS
+    for i, part in enumerate([table[:20], table[-20:]] if long else [table]):
+        if i:
+            grid.add_row(*["..."] * table.shape[1])
+        for row in part.to_dict("records"):
+            grid.add_row(*(Text(_cell(value, name)) for name, value in row.items()))
+    console = Console(width=10_000, highlight=False, markup=False, emoji=False)  # never cut a digit
+    console.print("\n".join([*heading, ""]), end="\n" * bool(heading))
+    console.print(grid)
+    if long:
+        console.print(f"40 of {len(table):,} rows: --json and --out give them all")
+
+
+def _cell(value: Any, column: Any) -> str:
+    if isinstance(value, list):
+        return " ".join(_cell(item, column) for item in value if not math.isnan(item))
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return "-" if math.isnan(value) else f"{value:.{2 if 'stderr' in column else 4}g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
