@@ -51,7 +51,7 @@ def measure(gram: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> tuple[
                 continue
             modes = modes or Modes.of(values, vectors, y[inside])
             if shifts is None:
-                low = np.quantile(values[values > 1e3 * rounding(values)], 0.1)
+                low = np.quantile(values[values > 1e3 * rounding(values)], 0.1, method="lower")
                 shifts = np.geomspace(low / 10, 10 * values[-1], SHIFTS)
             outside = np.setdiff1d(np.arange(len(y)), inside)
             features = gram[np.ix_(outside, inside)] @ vectors

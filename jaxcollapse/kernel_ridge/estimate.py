@@ -83,6 +83,8 @@ def _calibrated(start: Modes, curves: Curves, scale: float) -> Modes:
     counts = np.diff(edges)
     binned = np.add.reduceat(np.array(start), edges[:-1], axis=1) / counts
     knots = np.linspace(0, np.log(d + 1), KNOTS)
+    # The theory is asymptotic, with an error of order 1 / (T - df2) = (1 + variance) / T.
+    trust = 1 / np.hypot(1, 30 * (1 + curves.variance) / curves.T)
 
     def factors(x: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         logs = np.array([np.interp(np.log(ranks), knots, row) for row in x[1:].reshape(2, -1)])
@@ -93,8 +95,8 @@ def _calibrated(start: Modes, curves: Curves, scale: float) -> Modes:
         modes = Modes(*(binned * factors(x, edges[:-1] + (counts + 1) / 2)))
         bias, variance = clean_curves(modes, counts, curves.T, curves.lam)
         return np.r_[  # the floors keep terms too small to matter from steering the fit
-            np.log((bias + 1e-3 * scale) / (curves.bias + 1e-3 * scale)),
-            np.log((variance + 0.01) / (curves.variance + 0.01)),
+            trust * np.log((bias + 1e-3 * scale) / (curves.bias + 1e-3 * scale)),
+            trust * np.log((variance + 0.01) / (curves.variance + 0.01)),
             STIFFNESS * np.r_[x[0], np.diff(x[1:].reshape(2, -1)).ravel()],
         ]
 

@@ -10,7 +10,7 @@ from jaxcollapse.kernel_ridge.estimate import clean_curves
 from jaxcollapse.kernels import RBF, Linear, Polynomial, estimate_problem, fit_exponents, simulate
 from tests.kernels.reference import DIGITS, SMALL
 
-LAMS = np.geomspace(0.03, 3, 5)
+LAMS = np.geomspace(0.03, 3, 13)
 
 
 def test_the_prediction_follows_the_simulation_where_row_norms_vary():

@@ -1,0 +1,90 @@
+"""Figure 3: collapse of kernel ridge regression on MNIST, under two ways to choose the ridge."""
+
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+
+from .. import datasets, kernels, plots, theory
+from ..model import Chain
+from ..plots import style
+
+
+class Row(NamedTuple):
+    """A kernel with the exponents that the paper quotes. It gives no ``lam0``, nor ``T0``."""
+
+    title: str
+    kernel: kernels.Kernel
+    beta: float
+    r: float
+    lam0: float
+
+    def ridges(self, T: float) -> list[float]:
+        """λ at ℓ_crit, and at ℓ* for noisy labels with T0 = T^b. Up to T0 they are the same."""
+        b = np.log(T0) / np.log(max(T, T0))
+        exponents = (
+            theory.ell_crit(self.beta, self.r),
+            theory.ell_star(self.beta, self.r, b, noisy=True),
+        )
+        return [T ** -float(ell) for ell in exponents]
+
+
+T0 = 200
+GENERATIONS = 0, 1, 2, 5, 10
+SIZES = 1, 3, 10, 20, 50, 100, 200, 300, 450, 700, 1000
+ROWS = {
+    "rbf": Row("RBF", kernels.RBF(1e-4), beta=1.65, r=0.097, lam0=1e-3),
+    "polynomial": Row("polynomial", kernels.Polynomial(1e-3, 5), beta=1.2, r=0.15, lam0=1e-2),
+}
+RULES = {"crit": r"\ell_\mathrm{crit}", "star": r"\ell_\star"}
+
+
+def compute(
+    mnist_folder: str | os.PathLike | None = None, seeds: int = 10, key: Any = 0, **options: Any
+) -> dict[str, xr.Dataset]:
+    """``rbf-crit``, ``rbf-star`` and the same for ``polynomial``: each rule, over T."""
+    data, results = datasets.mnist(mnist_folder), {}
+    for name, row in ROWS.items():
+        setting = data, row.kernel, Chain(T0, 1.0, row.lam0), 1.0
+        both = kernels.simulate(*setting, GENERATIONS, SIZES, row.ridges, seeds, key, **options)
+        results |= {f"{name}-{rule}": both.isel(lam=[i]) for i, rule in enumerate(RULES)}
+    return results
+
+
+def draw(results: dict[str, xr.Dataset]) -> Figure:
+    """A row for each kernel. Past T0, faint lines repeat the left panel in the right one."""
+    figure, axes = style.panels(2, 2, sharey="row")
+    for pair, (name, row) in zip(axes, ROWS.items(), strict=True):
+        for ax, (rule, symbol) in zip(pair, RULES.items(), strict=True):
+            plots.risk(results[f"{name}-{rule}"], ax, over="T", legend=ax is axes[0, 0])
+            ax.set_title(rf"{row.title} kernel, $\lambda = T^{{-{symbol}}}$")
+            ax.axvline(T0, color=style.GREY, linestyle=":", linewidth=0.8)
+            ax.text(
+                T0,
+                0.03,
+                "$T = T_0$ ",
+                color=style.GREY,
+                ha="right",
+                transform=ax.get_xaxis_transform(),
+            )
+        clean = results[f"{name}-crit"]["risk_mean"].isel(lam=0).sel(T=slice(T0, None))
+        for mean, colour in zip(clean, style.colours(len(clean)), strict=True):
+            (line,) = pair[1].plot(
+                mean["T"], mean, color=colour, alpha=0.35, linewidth=2.5, zorder=1
+            )
+        pair[1].legend(
+            [line], [rf"simulation at ${RULES['crit']}$"], loc="lower left", **style.LEGEND
+        )
+    style.share_legend(figure, axes[0, 0])
+    return figure
+
+
+def summary(results: dict[str, xr.Dataset]) -> pd.DataFrame:
+    """The simulated risk under each rule at the largest T."""
+    last = {panel: result["risk_mean"].isel(T=-1, lam=0) for panel, result in results.items()}
+    first = next(iter(last.values()))
+    columns = {panel: risk.values for panel, risk in last.items()}
+    return pd.DataFrame({"n": first["n"], "T": int(first["T"])} | columns)
