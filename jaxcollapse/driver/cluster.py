@@ -37,10 +37,18 @@ def connect(
     def setting(given: int | None, variable: str) -> int | None:
         return int(os.environ[variable]) if given is None and variable in os.environ else given
 
-    processes = setting(processes, "JAX_NUM_PROCESSES")
-    process_id = setting(process_id, "JAX_PROCESS_ID")
+    coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
+    given = (
+        coordinator,
+        setting(processes, "JAX_NUM_PROCESSES"),
+        setting(process_id, "JAX_PROCESS_ID"),
+    )
+    on_loopback = str(coordinator).startswith(("127.", "localhost:", "[::1]"))
     jax.distributed.initialize(
-        coordinator, processes, process_id, heartbeat_timeout_seconds=patience
+        *given,
+        cluster_detection_method=None if None in given else "deactivate",
+        coordinator_bind_address=coordinator if on_loopback else None,  # else every interface
+        heartbeat_timeout_seconds=patience,
     )
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -77,6 +77,8 @@ def claim(path: PathLike) -> Iterator[Path]:
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise OSError(f"cannot write {path}: it is a folder or a device, not a file")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"cannot write {path}: it is read-only")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
     lock = filelock.FileLock(target.with_name(f".{target.name}.lock"), timeout=0)
@@ -89,6 +91,8 @@ def claim(path: PathLike) -> Iterator[Path]:
     try:
         yield target
     finally:
+        with suppress(OSError):  # Windows cannot delete an open file
+            Path(lock.lock_file).unlink()
         lock.release()
 
 

@@ -81,11 +81,15 @@ class Learner(eqx.Module):
             raise ValueError("T is traced: give draw an int, or the workflow a capacity method")
         return self.capacity
 
+    def noise(self, key: PRNGKeyArray, design: Design) -> Float[Array, " rows"]:
+        """A standard normal for each row."""
+        return jax.random.normal(key, design.live.shape, self.sigma.dtype)
+
     def label(
         self, key: PRNGKeyArray, design: Design, teacher: Model, sigma0: Values
     ) -> Float[Array, " rows"]:
         """The teacher's labels with noise ``sigma0``; real rows get true labels with noise σ."""
-        noise = jax.random.normal(key, design.live.shape, self.sigma.dtype)
+        noise = self.noise(key, design)
         real = self.predict(self.truth, design) + self.sigma * noise
         return jnp.where(design.real, real, self.predict(teacher, design) + sigma0 * noise)
 

@@ -42,7 +42,8 @@ class Downstream(eqx.Module):
         k, world = self.source.rows, self.world
         design = Bidiagonal.draw(rows, self.T, world.d, k)
         vectors, coefficients = self._span(span, teachers, k + 1)
-        labels = jnp.concatenate([self._noise(noise, k) / self.T**0.5, design.times(vectors)])
+        noise = self._sigma * normal(noise, k, self.T.dtype) / self.T**0.5
+        labels = jnp.concatenate([noise[None], design.times(vectors)])
         along, across = design.fit(self.route, labels, safe_sqrt((world.signal**2).sum()), self.lam)
         assert coefficients is not None
         risk = _quadratic(coefficients, across + along * along[:, None])
@@ -55,7 +56,8 @@ class Downstream(eqx.Module):
         design = learner.draw(rows, self.T, self.real_fraction)
         synthetic = jnp.where(design.real[:, None], 0, design.X)
         vectors, coefficients = self._span(span, teachers, self.world.d)
-        labels = jnp.concatenate([self._noise(noise, len(synthetic)), matmul(vectors, synthetic.T)])
+        noise = self._sigma * learner.noise(noise, design)
+        labels = jnp.concatenate([noise[None], matmul(vectors, synthetic.T)])
         u = errors(self.route, learner.system(design, labels), self.lam)
         if coefficients is None:
             risk = ((u[:, :1] + u[:, 1:]) ** 2).sum(axis=-1).T
@@ -74,8 +76,10 @@ class Downstream(eqx.Module):
             return vectors[:0], teachers.radius[:, None][:, :0]
         return vectors, coefficients
 
-    def _noise(self, key: PRNGKeyArray, rows: int) -> Float[Array, "1 rows"]:
-        return (0 if self.average else self.world.sigma) * normal(key, rows, self.T.dtype)[None]
+    @property
+    def _sigma(self) -> Array | float:
+        """The label noise that is drawn rather than averaged."""
+        return 0.0 if self.average else self.world.sigma
 
     def _means(self, teachers: Teachers, noise_gain: Array, teacher_gain: Array) -> Array:
         total = self.world.sigma**2 / self.T * noise_gain

@@ -39,6 +39,15 @@ class Planner:
     route: str = "auto"
     few_seeds: bool = False
 
+    def __post_init__(self) -> None:
+        world, room = self.world, float(np.finfo(self.dtype).max) ** 0.8  # 6e30 in float32
+        sizes = [world.scale, world.spectrum[-1], world.signal @ world.signal, world.sigma**2]
+        if not all(1 / room < size < room for size in sizes if size):
+            raise ValueError(
+                f"precision {np.dtype(self.dtype).name} cannot hold this problem: the spectrum's "
+                f"top and range, the signal and σ² must lie within a factor {room:.0e} of 1"
+            )
+
     @cached_property
     def world(self) -> Whitened:
         return whiten(self.problem)

@@ -9,6 +9,7 @@ from ..model.learner import Pool
 from ..model.numerics import Values, matmul
 from .designs import Source, triangulate
 from .solvers import System, errors
+from .variates import variate_at
 from .whitened import Whitened
 
 
@@ -36,6 +37,11 @@ class ReducedLearner(Learner):
 
     def draw(self, key: PRNGKeyArray, T: Values, real_fraction: Values = 0.0) -> Design:
         return self.source.draw(key, T, real_fraction, self.world.d)
+
+    def noise(self, key: PRNGKeyArray, design: Design) -> Array:
+        """A row's draw depends on its place in its block, so that padding does not change it."""
+        place = jnp.arange(len(design.X)) % self.source.rows
+        return variate_at(key, design.real, place, self.sigma.dtype)
 
     def predict(self, model: Array, design: Design) -> Array:
         return matmul(design.X, model)

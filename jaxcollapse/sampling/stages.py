@@ -94,6 +94,9 @@ class RowLearner(Learner):
         Z = white_rows(key, (self.rows_for(T), self.problem.d), dtype, self.features)
         return Design.of(Z * safe_sqrt(self.problem.spectrum), jnp.asarray(T, dtype), real_fraction)
 
+    def noise(self, key: PRNGKeyArray, design: Design) -> Array:
+        return normal(key, len(design.X), self.sigma.dtype)
+
     def predict(self, model: Array, design: Design) -> Array:
         return matmul(design.X, model)
 

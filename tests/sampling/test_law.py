@@ -1,0 +1,129 @@
+"""Every sampler against the literal process. Cases keep to few shapes, to share compilations."""
+
+import numpy as np
+import pytest
+
+import jaxcollapse as jc
+from tests import literal
+
+SEEDS = 3000
+GRID = {"n": [0, 1, 3], "T": [1, 3, 6, 7, 40], "lam": [0.0, 1e-9, 1e-2, 1.0]}
+W0 = np.array([0.3, -0.9, 0.5, 0.1, 0.7, -0.4])
+ISOTROPIC = jc.Problem(np.full(6, 2.5), W0, 0.4)
+UNSORTED = jc.Problem([0.1, 3.0, 0.02, 1.0, 1e-3, 0.5], W0, 0.4)
+SINGULAR = jc.Problem([0.1, 0, 3.0, 0.02, 1.0, 0, 1e-3, 0.5], np.arange(8) / 8, 0.4)
+
+
+def check(problem, kind, settings, grid=GRID, **options):
+    workflow = getattr(jc, kind)(**settings)
+    got = jc.simulate(problem, workflow, **grid, seeds=SEEDS, key=3, theory=False, **options)
+    shared = {name: options[name] for name in ("real_fraction", "features") if name in options}
+    want = literal.risks(problem, kind, settings, **grid, seeds=SEEDS, **shared)
+    literal.assert_same_law(got["risk"].values, want)
+
+
+@pytest.mark.parametrize("problem", [ISOTROPIC, UNSORTED], ids=["isotropic", "unsorted"])
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("Chain", {"T0": 6, "sigma0": 0.3}),
+        ("Chain", {"T0": 3, "sigma0": 0.3}),
+        ("Chain", {"T0": 3, "sigma0": 0.0}),
+        ("Chain", {"T0": 5, "sigma0": 0.5, "lam0": 0.2}),
+        ("Chain", {"T0": [9, 2, 6], "sigma0": [0.1, 0, 0.5], "lam0": [0, 0, 0.3]}),
+        ("Blend", {"T0": 4, "sigma0": 0.6, "weight": 0.3, "lam0": 0.05}),
+    ],
+)
+def test_fresh_designs(problem, kind, settings):
+    check(problem, kind, settings)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("Chain", {"T0": 8, "sigma0": 0.6, "shared_design": True}),
+        ("Chain", {"T0": 8, "sigma0": 0.9, "real_fraction": 0.5}),
+        ("Chain", {"T0": 6, "sigma0": 0.9, "real_fraction": 0.17}),
+        ("Chain", {"T0": 30, "sigma0": 3.0, "real_fraction": 0.8}),
+        ("Chain", {"T0": 8, "sigma0": 0.9, "real_fraction": 1.0}),
+        ("Chain", {"T0": 4, "sigma0": 0.0, "lam0": 0.3, "shared_design": True}),
+        ("Chain", {"T0": 4, "sigma0": 0.9, "real_fraction": 0.5}),
+        ("Chain", {"T0": 9, "sigma0": 0.9, "real_fraction": 0.3, "shared_design": True}),
+        ("Blend", {"T0": 8, "sigma0": 0.9, "weight": 0.3}),
+        ("Blend", {"T0": 8, "sigma0": 0.9, "weight": 0.3, "shared_design": True}),
+        ("Accumulate", {"T0": 8, "sigma0": 0.6, "shared_design": True}),
+        ("Accumulate", {"T0": 4, "sigma0": 0.6, "lam0": 0.1, "shared_design": True}),
+        ("Accumulate", {"T0": [2, 3, 9], "sigma0": 0.6}),
+        ("Accumulate", {"T0": [5, 9, 4], "sigma0": 0.6, "subsample": 8}),
+    ],
+)
+def test_remedies(kind, settings):
+    check(ISOTROPIC, kind, settings)
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [SINGULAR, jc.Problem(UNSORTED.spectrum, 0 * W0, 0.4), jc.Problem(UNSORTED.spectrum, W0, 0)],
+    ids=["singular", "no signal", "no noise"],
+)
+def test_degenerate_problems(problem):
+    check(problem, "Chain", {"T0": 3, "sigma0": 0.3})
+
+
+def test_no_signal_and_one_feature():
+    check(jc.Problem(np.ones(6), 0 * W0, 0.4), "Chain", {"T0": 3, "sigma0": 0.3})
+    check(jc.Problem([2.0], [0.7], 0.4), "Chain", {"T0": 1, "sigma0": 0.3, "lam0": 0.1})
+
+
+def test_real_rows_downstream():
+    check(UNSORTED, "Chain", {"T0": 6, "sigma0": 0.9}, real_fraction=0.4)
+
+
+@pytest.mark.parametrize("features", literal.FEATURES)
+def test_literal_method(features):
+    grid = GRID | {"T": [1, 4, 6, 100]}
+    check(UNSORTED, "Chain", {"T0": 7, "sigma0": 0.3}, grid, method="literal", features=features)
+
+
+@pytest.mark.parametrize("problem", [ISOTROPIC, jc.Problem(np.logspace(0, -20, 6), W0, 0.4)])
+def test_float32_repeats_float64_seed_by_seed(problem):
+    """So it has the same law, at λ = 1e-9 and on a spectrum spanning 1e20 too."""
+    chain, grid = jc.Chain(3, 0.3), GRID | {"T": [1, 3, 6, 7, 10**12]}
+    single, double = (
+        jc.simulate(problem, chain, **grid, seeds=SEEDS, precision=name, theory=False)["risk"]
+        for name in ("float32", "float64")
+    )
+    assert single.dtype == np.float32
+    assert abs(single / double - 1).quantile(0.99, "seed").max() < 2e-3
+
+
+@pytest.mark.parametrize("problem", [ISOTROPIC, UNSORTED])
+def test_theorem_4_1_up_to_a_trillion_rows(problem):
+    grid = GRID | {"T": [30, 10**3, 10**6, 10**9, 10**12]}
+    result = jc.simulate(problem, jc.Chain(10**12, 0.3), **grid, seeds=SEEDS, theory=False)
+    result = result.sel(lam=0)
+    exact = 0.4**2 * 6 / (result["T"] - 7) + result["n"] * 0.3**2 * 6 / (10**12 - 7)
+    assert (abs(result["risk_mean"] - exact) < 4 * result["risk_stderr"]).all()
+
+
+@pytest.mark.parametrize(
+    ("problem", "T0", "real_fraction"),
+    [(ISOTROPIC, 20, 0), (ISOTROPIC, 3, 0), (UNSORTED, 20, 0.4)],
+)
+def test_averaging_keeps_the_mean_and_shrinks_the_error(problem, T0, real_fraction):
+    grid = GRID | {"T": [2, 15, 40], "lam": [1e-2, 0.1, 1.0, 10.0]}
+    settings = {"T0": T0, "sigma0": 0.5, "lam0": 0.1 * (T0 < 6)}
+    got = jc.simulate(
+        problem,
+        jc.Chain(**settings),
+        **grid,
+        seeds=SEEDS,
+        average=True,
+        real_fraction=real_fraction,
+        theory=False,
+    )
+    want = literal.risks(problem, "Chain", settings, *grid.values(), 4 * SEEDS, real_fraction)
+    spread = want.std(axis=0)
+    tolerance = 4 * np.hypot(got["risk_stderr"], spread / len(want) ** 0.5)
+    assert (abs(got["risk_mean"] - want.mean(axis=0)) < tolerance).all()
+    assert (got["risk"].std("seed") < spread / 2).sel(T=40, lam=1e-2, n=0).all()

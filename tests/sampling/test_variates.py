@@ -1,0 +1,52 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.extend.random import threefry_2x32
+from scipy import stats
+
+import jaxcollapse as jc
+from jaxcollapse.sampling import variates
+
+KEY = jax.random.fold_in(jax.random.key(0), 1)
+
+
+def test_bits_are_those_of_jax():
+    counters = np.random.default_rng(0).integers(2**32, size=(2, 50), dtype=np.uint32)
+    want = threefry_2x32(jax.random.key_data(KEY), counters)
+    np.testing.assert_array_equal(variates.threefry(KEY, *counters), want)
+
+
+def test_normals_are_box_muller_to_rounding(x64):
+    x, y = map(np.asarray, variates.threefry(KEY, jnp.uint32(0), jnp.arange(10**5, dtype="u4")))
+    uniform = (x * 256.0 + (y & 255) + 0.5) / 2**40
+    want = np.sqrt(-2 * np.log(uniform)) * np.sin(np.pi * (((y >> 8) + 0.5) / 2**24 - 0.5))
+    np.testing.assert_allclose(variates.normal(KEY, 10**5, jnp.float64), want, rtol=1e-13)
+    np.testing.assert_allclose(variates.normal(KEY, 10**5, jnp.float32), want, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("law", "want"),
+    [(variates.Gaussian(), stats.norm()), (jc.StudentT(3.5), stats.t(3.5, scale=(3 / 7) ** 0.5))],
+)
+def test_features_have_their_law_and_are_uncorrelated(law, want):
+    draws = np.asarray(variates.white_rows(KEY, (1000, 500), jnp.float32, law), float)
+    assert stats.kstest(draws.ravel(), want.cdf).pvalue > 1e-3
+    signs = np.sign(draws)
+    for neighbours in signs[1:] * signs[:-1], signs[:, 1:] * signs[:, :-1]:
+        assert abs(neighbours.mean()) < 4 / neighbours.size**0.5
+
+
+def test_split_keys_are_distinct_and_independent():
+    keys = [KEY, *variates.split(KEY, 3)]
+    keys += [child for key in keys[1:] for child in variates.split(key, 3)]
+    draws = np.array([variates.normal(key, 10**5, jnp.float32) for key in keys])
+    assert abs(np.corrcoef(draws) - np.eye(len(keys))).max() < 4.5 / 10**2.5
+
+
+def test_chi_squared_has_its_law(precision):
+    dofs = [1, 2, 3, 7, 60, 1e4, 1e12 if precision == "float64" else 1e6]
+    draws = np.asarray(variates.chi_squared(KEY, jnp.tile(jnp.array([*dofs, 0, -3]), (10**5, 1))))
+    for dof, column in zip(dofs, draws.T, strict=False):
+        assert stats.kstest(column, stats.chi2(dof).cdf).pvalue > 1e-3
+    assert not draws[:, -2:].any()
