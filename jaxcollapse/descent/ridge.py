@@ -103,7 +103,8 @@ def _search(
     values, slopes = _map(probe, points, batch)
     values = jnp.where(jnp.isnan(values), jnp.inf, values)
     lams, slopes, inner = points[1:-1], slopes[1:-1], values[1:-1]
-    valley = (slopes[:-1] < 0) & (slopes[1:] >= 0)
+    after = jnp.append(slopes[2:], 0)  # a slope of 0 may only have underflowed
+    valley = (slopes[:-1] < 0) & ((slopes[1:] > 0) | ((slopes[1:] == 0) & (after > 0)))
     depth = jnp.where(valley, jnp.minimum(inner[:-1], inner[1:]), jnp.inf)
     depth, left = jax.lax.top_k(-depth, starts)
     found = depth > -jnp.inf

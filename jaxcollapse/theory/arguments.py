@@ -2,16 +2,31 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ..model import Problem, Schedule, checks
-from ..model.numerics import Values, is_traced, poison, working_dtype
+from ..model.numerics import Tree, Values, is_traced, poison, working_dtype
 
 
 def dtype_of(*values: Any) -> np.dtype:
     """The working type of the arrays among ``values``; Python numbers and lists follow it."""
     return working_dtype(*(value for value in values if hasattr(value, "dtype")))
+
+
+def staged(tree: Tree, dtype: Any) -> Tree:
+    """The arguments of a compiled function, with every float in the working type.
+
+    NumPy arrays are converted on the host, which is quick, and always copied: JAX remembers by
+    identity that it once read an array as float32, and then fails on it under float64.
+    """
+
+    def convert(leaf: Any) -> Any:
+        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    with np.errstate(over="ignore"):
+        return jax.tree.map(convert, tree)
 
 
 def ridge(lam: Any, T: Any) -> Values:

@@ -1,7 +1,7 @@
 """Which workflows have a theory, and which route computes their generators' moments."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -87,7 +87,7 @@ def schedule_length(workflow: Any) -> float:
     return min((len(setting) for setting in settings if setting.ndim), default=math.inf)
 
 
-_ROUTES = {
+_ROUTES: dict[str, Callable[..., Moments]] = {
     "linear": fresh.linear,
     "replaced": fresh.replaced,
     "accumulated": fresh.accumulated,

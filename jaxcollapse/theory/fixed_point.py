@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..model import checks
-from ..model.numerics import cast, poison
+from ..model.numerics import poison
 from . import arguments
 from .blocks import block_size, sum_over_modes
 from .modes import Shares, Split, inverse, ratio
@@ -27,12 +27,11 @@ def kappa(spectrum: Any, T: Any, lam: Any) -> Array:
     spectrum = checks.non_negative("spectrum", spectrum, (1,))
     T, lam = checks.size("T", T), arguments.ridge(lam, T)
     arguments.broadcast(T=T, lam=lam)
-    return _kappa(spectrum, T, lam, dtype)
+    return _kappa(*arguments.staged((spectrum, T, lam), dtype))
 
 
-@partial(jax.jit, static_argnames="dtype")
-def _kappa(spectrum: Array, T: Array, lam: Array, dtype: Any) -> Array:
-    spectrum, T, lam = cast((spectrum, T, lam), dtype)
+@jax.jit
+def _kappa(spectrum: Array, T: Array, lam: Array) -> Array:
     valid = checks.non_negative.holds(spectrum).all() & checks.size.holds(T) & (lam >= 0)
     finite = jnp.where(lam == jnp.inf, 1, lam)
     root = solve(spectrum, T, finite)
@@ -44,12 +43,11 @@ def degrees_of_freedom(spectrum: Any, lam: Any, order: Any = 1) -> Array:
     dtype = arguments.dtype_of(spectrum, lam)
     spectrum = checks.non_negative("spectrum", spectrum, (1,))
     lam, order = checks.penalty("lam", lam), checks.integer("order", order)
-    return _degrees_of_freedom(spectrum, lam, order, dtype)
+    return _degrees_of_freedom(*arguments.staged((spectrum, lam), dtype), order)
 
 
-@partial(jax.jit, static_argnames=("order", "dtype"))
-def _degrees_of_freedom(spectrum: Array, lam: Array, order: int, dtype: Any) -> Array:
-    spectrum, lam = cast((spectrum, lam), dtype)
+@partial(jax.jit, static_argnames="order")
+def _degrees_of_freedom(spectrum: Array, lam: Array, order: int) -> Array:
     df = sum_over_modes(lambda s: Shares.of(s, lam).a ** order, spectrum, cells=lam.size)
     return poison(df, checks.non_negative.holds(spectrum).all() & (lam >= 0))
 

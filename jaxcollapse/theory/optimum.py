@@ -9,7 +9,6 @@ from jaxtyping import Array
 
 from ..descent import Optimum, minimize_ridge
 from ..model import Problem, Workflow, checks
-from ..model.numerics import cast
 from . import arguments
 from .blocks import block_size, over_cells
 from .coverage import Lineage
@@ -38,7 +37,7 @@ def optimal_lambda(
     T, real = checks.size("T", T), checks.fraction("real_fraction", real_fraction)
     arguments.broadcast(n=lineage.generations.slot, T=T, real_fraction=real)
     trajectory = checks.choice("trajectory", trajectory, (False, True))
-    return _optimal_lambda(lineage, T, real, trajectory, dtype)
+    return _optimal_lambda(*arguments.staged((lineage, T, real), dtype), trajectory)
 
 
 def ridge_range(problem: Problem) -> tuple[Array, Array]:
@@ -63,11 +62,8 @@ def best_ridge(problem: Problem, teacher: Moments, T: Array, real: Array) -> Opt
     return minimize_ridge(fitted_risk, low, high, args, grid=GRID, batch=block_size(problem.d))
 
 
-@partial(jax.jit, static_argnames=("trajectory", "dtype"))
-def _optimal_lambda(
-    lineage: Lineage, T: Array, real: Array, trajectory: bool, dtype: Any
-) -> Optimum:
-    lineage, T, real = cast((lineage, T, real), dtype)
+@partial(jax.jit, static_argnames="trajectory")
+def _optimal_lambda(lineage: Lineage, T: Array, real: Array, trajectory: bool) -> Optimum:
     problem, generators = lineage.problem, lineage.moments()
 
     def cell(slot: Array, T: Array, real: Array) -> Optimum:

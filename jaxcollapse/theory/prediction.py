@@ -1,6 +1,5 @@
 """The predicted risk, Theorem 4.5, and its parts."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,7 +8,6 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..model import Problem, Workflow, checks
-from ..model.numerics import cast
 from . import arguments
 from .coverage import Lineage
 from .generations import generation
@@ -63,13 +61,15 @@ def decompose(
     """``risk`` split into bias, variance and collapse, with ρ beside them: equation (19)."""
     lineage, *grid = _checked(problem, chain, n, T, lam, real_fraction)
     n = generation("n", n)
-    return _decompose(lineage, Lineage.of(problem, chain, n + (n == 0)), *grid)
+    unit = arguments.staged(Lineage.of(problem, chain, n + (n == 0)), grid[0].dtype)
+    return _decompose(lineage, unit, *grid)
 
 
 def generator_risk(problem: Problem, chain: Workflow, n: Any) -> Array:
     """The risk of generator n itself, which is the floor of a ridgeless model as T grows."""
     lineage = Lineage.of(problem, chain, n)
-    return _generator_risk(lineage, arguments.dtype_of(problem.spectrum, problem.w0))
+    dtype = arguments.dtype_of(problem.spectrum, problem.w0)
+    return _generator_risk(arguments.staged(lineage, dtype))
 
 
 def _checked(problem: Problem, chain: Any, n: Any, T: Any, lam: Any, real: Any) -> tuple[Any, ...]:
@@ -78,7 +78,7 @@ def _checked(problem: Problem, chain: Any, n: Any, T: Any, lam: Any, real: Any) 
     T, lam = checks.size("T", T), arguments.ridge(lam, T)
     real = checks.fraction("real_fraction", real)
     arguments.broadcast(n=lineage.generations.slot, T=T, lam=lam, real_fraction=real)
-    return lineage, T, lam, real, dtype
+    return arguments.staged((lineage, T, lam, real), dtype)
 
 
 def _parts(lineage: Lineage, T: Array, lam: Array, real: Array) -> Parts:
@@ -91,16 +91,13 @@ def _parts(lineage: Lineage, T: Array, lam: Array, real: Array) -> Parts:
     return Parts(*(lineage.vouch(part, valid) for part in parts))
 
 
-@partial(jax.jit, static_argnames="dtype")
-def _risk(lineage: Lineage, T: Array, lam: Array, real: Array, dtype: Any) -> Array:
-    return _parts(*cast((lineage, T, lam, real), dtype)).risk
+@jax.jit
+def _risk(lineage: Lineage, T: Array, lam: Array, real: Array) -> Array:
+    return _parts(lineage, T, lam, real).risk
 
 
-@partial(jax.jit, static_argnames="dtype")
-def _decompose(
-    lineage: Lineage, unit: Lineage, T: Array, lam: Array, real: Array, dtype: Any
-) -> Decomposition:
-    lineage, unit, *grid = cast((lineage, unit, T, lam, real), dtype)
+@jax.jit
+def _decompose(lineage: Lineage, unit: Lineage, *grid: Array) -> Decomposition:
     # The risk is affine in σ0², so ρ comes from a problem whose only input is σ0 = 1.
     silent = (0 * unit.problem.w0, 0 * unit.problem.sigma, 1 + 0 * unit.workflow.sigma0)
     unit = eqx.tree_at(lambda x: (x.problem.w0, x.problem.sigma, x.workflow.sigma0), unit, silent)
@@ -108,9 +105,8 @@ def _decompose(
     return Decomposition(*_parts(lineage, *grid)[1:], lineage.vouch(rho))
 
 
-@partial(jax.jit, static_argnames="dtype")
-def _generator_risk(lineage: Lineage, dtype: Any) -> Array:
-    lineage = cast(lineage, dtype)
+@jax.jit
+def _generator_risk(lineage: Lineage) -> Array:
     generators = lineage.moments()
     risks = jnp.where(generators.diverged, jnp.inf, generators.gap(lineage.problem))
     return lineage.vouch(risks[lineage.generations.slot])

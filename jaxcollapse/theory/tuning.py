@@ -1,7 +1,6 @@
 """Gradient descent on several parameters of a workflow and of the downstream fit together."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,7 +11,7 @@ from jaxtyping import Array
 
 from ..descent import minimize_box
 from ..model import Problem, checks
-from ..model.numerics import Values, cast
+from ..model.numerics import Values
 from . import arguments
 from .coverage import Lineage, require_theory
 from .generations import generation
@@ -70,15 +69,17 @@ def optimize(
     names = (over,) if isinstance(over, str) else tuple(over)
     if "lam" in names and lam is not None:
         raise ValueError("lam is given, but over also names it: leave one out")
-    free = ranges(problem, chain, n, names, bounds or {})
+    free = ranges(arguments.staged(problem, dtype), chain, n, names, bounds or {})
     lineage = Lineage.of(problem, chain, n, tuned=[setting_of(name) for name in free])
     T = checks.size("T", T, (0,))
     fixed = {"real_fraction": checks.fraction("real_fraction", real_fraction, (0,))}
     if "lam" not in names:
         fixed["lam"] = checks.penalty("lam", arguments.ridge(0.0 if lam is None else lam, T), (0,))
 
+    settings = arguments.staged((free, fixed, lineage, T), dtype)
+
     def evaluate(x: np.ndarray) -> Any:
-        return _evaluate(x.astype(dtype), free, fixed, lineage, T, dtype)
+        return _evaluate(x.astype(dtype), *settings)
 
     points, converged = np.zeros((1, 0)), True
     if size := sum(span.size for span in free.values()):
@@ -103,7 +104,7 @@ def _with(chain: Any, values: Mapping[str, Values]) -> Any:
     return chain.replace(**{setting_of(k): v for k, v in values.items() if setting_of(k)})
 
 
-@partial(jax.jit, static_argnums=5)
+@jax.jit
 def _evaluate(x: Array, *settings: Any) -> tuple[Array, Array, dict[str, Array]]:
     """The log risk at a point of the unit cube, its gradient, and every parameter there."""
     if len(x) == 0:
@@ -123,9 +124,7 @@ def _log_risk(
     fixed: dict[str, Array],
     lineage: Lineage,
     T: Array,
-    dtype: Any,
 ) -> tuple[Array, dict[str, Array]]:
-    free, fixed, lineage, T = cast((free, fixed, lineage, T), dtype)
     places = jnp.split(x, np.cumsum([span.size for span in free.values()], dtype=int))
     values = fixed | {name: free[name].at(places[i]) for i, name in enumerate(free)}
     lineage = eqx.tree_at(lambda x: x.workflow, lineage, _with(lineage.workflow, values))

@@ -1,0 +1,85 @@
+"""How far the asymptotic theory is from simulation: the tables of docs/theory.md.
+
+    python benchmarks/accuracy.py [sizes] [workflows]
+
+Each entry is 100 × (simulated mean / theory - 1), with its standard error.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+
+import xarray as xr
+
+import jaxcollapse as jc
+
+N, SIGMA, SIGMA0 = 5, 0.1, 0.2
+PROBLEMS: dict[str, Callable[[int], jc.Problem]] = {
+    "isotropic": lambda d: jc.Problem.isotropic(d, SIGMA),
+    "power law": lambda d: jc.Problem.power_law(d, 2.0, 0.375, SIGMA),
+}
+RIDGES = {"isotropic": 0.1, "power law": 1e-4}
+
+
+def gaps(result: xr.Dataset) -> list[str]:
+    """One entry per cell."""
+    gap, error = result.risk_mean / result.theory - 1, result.risk_stderr / result.theory
+    pairs = zip(gap.values.ravel(), error.values.ravel(), strict=True)
+    return [f"{100 * g:+.1f} ± {100 * e:.1f}" for g, e in pairs]
+
+
+def show(cells: Iterable[object], header: bool = False) -> None:
+    """Print a row of a Markdown table."""
+    cells = list(map(str, cells))
+    print("| " + " | ".join(cells) + " |" + header * ("\n|" + "---|" * len(cells)), flush=True)
+
+
+def sizes() -> None:
+    """The paper's chain with T0 = 2d and λ = 0.001, over d and T."""
+    show(["Spectrum", "d", "T = 1", "T = 5", "T = d / 2", "T = d", "T = 2d", "T = 10d"], True)
+    for name, problem in PROBLEMS.items():
+        for d in 20, 100, 300:
+            seeds = 20_000 if name == "isotropic" else 200_000 // d
+            T = [1, 5, d // 2, d, 2 * d, 10 * d]
+            chain = jc.Chain(2 * d, SIGMA0)
+            show([name, d, *gaps(jc.simulate(problem(d), chain, N, T, 1e-3, seeds))])
+
+
+def remedies(lam0: float) -> dict[str, jc.Workflow]:
+    """Every route of the theory."""
+    shared = {"shared_design": True}
+    return {
+        "Chain, T0 = 600, 30% real rows": jc.Chain(600, SIGMA0, real_fraction=0.3),
+        "Chain, T0 = 200": jc.Chain(200, SIGMA0),
+        "Chain, shared, T0 = 200": jc.Chain(200, SIGMA0, **shared),
+        "Chain, shared, T0 = 200, ridge, σ0 = 0": jc.Chain(200, 0.0, lam0, **shared),
+        "Chain, shared, T0 = 200, ridge, 30% real rows": jc.Chain(
+            200, SIGMA0, lam0, real_fraction=0.3, **shared
+        ),
+        "Blend, T0 = 600, weight 0.4": jc.Blend(600, SIGMA0, 0.4),
+        "Blend, shared, T0 = 200, ridge, weight 0.4": jc.Blend(200, SIGMA0, 0.4, lam0, **shared),
+        "Accumulate, shared, T0 = 600": jc.Accumulate(600, SIGMA0, **shared),
+        "Accumulate, shared, T0 = 200, ridge": jc.Accumulate(200, SIGMA0, lam0, **shared),
+        "Accumulate, T0 = 600": jc.Accumulate(600, SIGMA0),
+        "Accumulate, T0 = 200, ridge": jc.Accumulate(200, SIGMA0, lam0),
+        "Accumulate, T0 = 600, subsample 600": jc.Accumulate(600, SIGMA0, subsample=600),
+    }
+
+
+def workflows(seeds: int = 150) -> None:
+    """Each workflow at d = 300, T = 2,000 and λ = 0.00001, so that the generator dominates."""
+    show(["Workflow", *PROBLEMS], True)
+    for label in remedies(0.0):
+        row = [label]
+        for name, problem in PROBLEMS.items():
+            workflow = remedies(RIDGES[name])[label]
+            row += gaps(jc.simulate(problem(300), workflow, N, 2000, 1e-5, seeds))
+        show(row)
+
+
+if __name__ == "__main__":
+    TABLES = {"sizes": sizes, "workflows": workflows}
+    if not set(sys.argv[1:]) <= TABLES.keys():
+        sys.exit(__doc__)
+    for table in sys.argv[1:] or TABLES:
+        TABLES[table]()
+        print()
