@@ -4,6 +4,7 @@ from . import kernels as kernels
 from . import plots as plots
 from . import sampling as sampling
 from . import theory as theory
+from .driver import TooLargeError as TooLargeError
 from .driver import connect as connect
 from .driver import load as load
 from .driver import optimal_lambda_mc as optimal_lambda_mc

@@ -1,4 +1,4 @@
-"""Every workflow word for word in NumPy, with seeds on the first axis. It shares no product code."""
+"""Every workflow word for word in NumPy, with seeds on the first axis."""
 
 import numpy as np
 from scipy.stats import ks_2samp

@@ -14,6 +14,6 @@ def folder() -> Path:
 
 def keep_compiled_programs() -> None:
     """Turn on JAX's persistent cache for this process, unless the user has set one up."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -150,7 +150,7 @@ def rerun(saved: xr.Dataset | storage.PathLike, **changes: Any) -> xr.Dataset:
         lam = result["lam"].values
     elif "ell" in result.coords:
         lam = Schedule(result["ell"].values, result["ell"].attrs["scale"])
-    arguments = {name: attrs[name] for name in _STORED} | {
+    arguments: dict[str, Any] = {name: attrs[name] for name in _STORED} | {
         "problem": Problem(result["spectrum"].values, result["w0"].values, attrs["sigma"]),
         "n": result["n"].values,
         "T": T,

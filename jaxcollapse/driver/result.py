@@ -1,4 +1,4 @@
-"""The layout of a result, which is also the format of a saved run. See docs/format.md."""
+"""The layout of a result, which is also the format of a saved run. See docs/saving.md."""
 
 import hashlib
 import platform
@@ -43,7 +43,7 @@ def fingerprint(run: xr.Dataset) -> str:
 
 def differences(run: xr.Dataset, saved: xr.Dataset) -> list[Hashable]:
     """The parts of an identity that a saved run does not share."""
-    attributes = [k for k, v in run.attrs.items() if not np.array_equal(saved.attrs.get(k), v)]
+    attributes = [k for k, v in run.attrs.items() if not np.array_equal(saved.attrs.get(k, ()), v)]
     variables = [k for k, v in run.variables.items() if k not in saved or not v.equals(saved[k])]
     if "lam" in variables or "T" in variables:  # the table of ridges only repeats these
         variables = [name for name in variables if name != "ridge"]
@@ -54,7 +54,7 @@ def assemble(run: xr.Dataset, experiment: Experiment, tally: Tally, theory: Any)
     """The result for the seeds done so far."""
     seeds, mean, scatter = tally.moments()
     stderr = np.sqrt(scatter / (seeds * (seeds - 1.0))) if seeds > 1 else np.full_like(mean, np.nan)
-    cells = {
+    cells: dict[str, Any] = {
         "risk_mean": np.where(experiment.infinite_mean, np.inf, mean),
         "risk_stderr": np.where(experiment.infinite_variance, np.inf, stderr),
         "theory": np.broadcast_to(np.nan if theory is None else theory, mean.shape).astype(float),

@@ -53,20 +53,20 @@ def optimal_lambda_mc(
     low, high = spectrum[min(len(spectrum), grid.T[0]) - 1] / 1e4, 1e2 * spectrum.sum()
     points = 8 * math.ceil(math.log(high / low) / 8) + 6  # with the outposts, whole passes
     with jax.enable_x64(options.dtype == np.float64):
-        inputs = cast((planned.teach, assess, np.array([low, high])), options.dtype)
-        streams = engine.key, programs.stream(grid.T[0])
-        return jax.device_get(_descend(*inputs, *streams, seed_numbers, points))
+        inputs: Any = planned.teach, assess, np.array([low, high])
+        inputs = *cast(inputs, options.dtype), engine.key, programs.stream(grid.T[0]), seed_numbers
+        return jax.device_get(_descend(points, *inputs))
 
 
 @eqx.filter_jit
 def _descend(
+    points: int,
     teach: Generators,
     assess: Downstream,
     span: Array,
     key: Array,
     stream: Array,
     seeds: Array,
-    points: int,
 ) -> Optimum:
     def over_seeds(function: Any, *columns: Any) -> Any:
         return jax.lax.map(lambda batch: jax.vmap(function)(*batch), (seeds, *columns))

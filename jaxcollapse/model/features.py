@@ -44,7 +44,7 @@ def as_features(features: Any) -> Features:
         case ["student-t", df] if df.replace(".", "", 1).isdecimal():
             return StudentT(float(df))
     raise ValueError(
-        f"features must be 'gaussian', 'rademacher', 'student-t' or 'student-t:DF', not {features!r}"
+        f"features must be 'gaussian', 'rademacher' or 'student-t[:DF]', not {features!r}"
     )
 
 

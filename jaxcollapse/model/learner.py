@@ -1,7 +1,7 @@
 """What a workflow may ask of a family of models: draw, predict, label, fit."""
 
 import abc
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -31,7 +31,7 @@ class Design(eqx.Module):
 
     @classmethod
     def of(cls, X: Array, T: Array, real_fraction: Values = 0.0) -> "Design":
-        """The first ``T`` rows of ``X``, of which the first ``round(real_fraction * T)`` are real."""
+        """The first ``T`` rows of ``X``; the first ``round(real_fraction * T)`` are real."""
         row = jnp.arange(len(X), dtype=T.dtype)
         return cls(X, row < T, row < jnp.round(real_fraction * T), T)
 
@@ -57,9 +57,14 @@ class Learner(eqx.Module):
         capacity: the rows that a design is padded to when its size is traced.
     """
 
-    truth: eqx.AbstractVar[Model]
-    sigma: eqx.AbstractVar[Array]
-    capacity: eqx.AbstractVar[int]
+    if TYPE_CHECKING:  # a subclass gives each as a field or as a property
+
+        @property
+        def truth(self) -> Model: ...
+        @property
+        def sigma(self) -> Array: ...
+        @property
+        def capacity(self) -> int: ...
 
     @abc.abstractmethod
     def draw(self, key: PRNGKeyArray, T: Values, real_fraction: Values = 0.0) -> Design:

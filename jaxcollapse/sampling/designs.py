@@ -54,7 +54,9 @@ class Source:
         real = jnp.round(real_fraction * T)
         sizes = jnp.stack([T - real, real])
         keys = jnp.stack([synthetic_key, real_key])
-        X = jax.lax.map(lambda part: self._factor(*part, d), (keys, sizes)).reshape(-1, d)
+        X = jax.lax.map(lambda part: self._factor(part[0], part[1], d), (keys, sizes)).reshape(
+            -1, d
+        )
         live = (jnp.arange(self.rows, dtype=T.dtype) < sizes[:, None]).ravel()
         return Design(X, live, jnp.arange(2 * self.rows) >= self.rows, T)
 

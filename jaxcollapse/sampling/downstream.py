@@ -4,7 +4,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..model.numerics import matmul, safe_sqrt
+from ..model.numerics import Values, matmul, safe_sqrt
 from . import averaged
 from .bidiagonal import ISOTROPIC_ROUTES, Bidiagonal
 from .designs import Source
@@ -26,9 +26,9 @@ class Downstream(eqx.Module):
     """
 
     world: Whitened
-    T: Float[Array, ""]
-    lam: Float[Array, " lam"]
-    real_fraction: Float[Array, ""]
+    T: Values
+    lam: Values
+    real_fraction: Values
     source: Source = eqx.field(static=True)
     route: str = eqx.field(static=True)
     average: bool = eqx.field(static=True, default=False)
@@ -36,7 +36,8 @@ class Downstream(eqx.Module):
 
     def __call__(self, key: PRNGKeyArray, teachers: Teachers) -> Float[Array, "n lam"]:
         stage = self._isotropic if self.route in ISOTROPIC_ROUTES else self._dense
-        return jnp.maximum(stage(*split(key, 3), teachers), 0)
+        rows, span, noise = split(key, 3)
+        return jnp.maximum(stage(rows, span, noise, teachers), 0)
 
     def _isotropic(self, rows: Array, span: Array, noise: Array, teachers: Teachers) -> Array:
         k, world = self.source.rows, self.world

@@ -37,7 +37,12 @@ q_factor = _constant(_q_factor)
 
 # The same Q, which follows the columns under differentiation. That needs full column rank.
 column_basis = jax.custom_jvp(q_factor)
-column_basis.defjvp(lambda primals, tangents: jax.jvp(_q_factor, primals, tangents))
+
+
+@column_basis.defjvp
+def _column_basis_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    with jax.default_matmul_precision("highest"):  # JAX's own rule does not ask for it
+        return jax.jvp(_q_factor, primals, tangents)
 
 
 @_constant

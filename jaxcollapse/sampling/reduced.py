@@ -24,15 +24,15 @@ class ReducedLearner(Learner):
     route: str = eqx.field(static=True)
 
     @property
-    def truth(self) -> Array:  # type: ignore[override]
+    def truth(self) -> Array:
         return jnp.zeros_like(self.world.signal)
 
     @property
-    def sigma(self) -> Array:  # type: ignore[override]
+    def sigma(self) -> Array:
         return self.world.sigma
 
     @property
-    def capacity(self) -> int:  # type: ignore[override]
+    def capacity(self) -> int:
         return self.source.rows
 
     def draw(self, key: PRNGKeyArray, T: Values, real_fraction: Values = 0.0) -> Design:

@@ -16,7 +16,7 @@ from .downstream import Downstream
 from .generators import Generators
 from .plan import BUILT_IN
 from .stages import RowLearner
-from .teachers import Explicit, Teachers
+from .teachers import Explicit, Teachers, direction
 from .whitened import whiten
 
 
@@ -103,14 +103,14 @@ def _sample(
     world, lam = whiten(problem), lam.ravel()
     chain_key, direction_key, downstream_key = jax.random.split(key, 3)
 
-    def generators(sampler: Any, problem: Problem | None = None) -> Teachers:
+    def generators(sampler: Any, problem: Problem | None = None) -> Any:
         return Generators(world, chain, n, last, sampler, chain_source, "qr", problem)(chain_key)
 
     def least_squares() -> Explicit:
         fresh_chain = isinstance(chain, Chain) and not chain.shared_design
         sampler = "mixed-least-squares" if fresh_chain else "least-squares"
-        vector, radius = generators(sampler if last else "none").span(direction_key, world, world.d)
-        return Explicit(radius * vector)
+        radius = generators(sampler if last else "none").radius
+        return Explicit(radius[:, None] * direction(direction_key, world.d, world.d, world.rank))
 
     def stages() -> Teachers:
         return generators("reduced") if type(chain) in BUILT_IN else generators("custom", problem)

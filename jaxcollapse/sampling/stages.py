@@ -82,11 +82,11 @@ class RowLearner(Learner):
     capacity: int = eqx.field(static=True, default=0)
 
     @property
-    def truth(self) -> Array:  # type: ignore[override]
+    def truth(self) -> Array:
         return self.problem.w0
 
     @property
-    def sigma(self) -> Array:  # type: ignore[override]
+    def sigma(self) -> Array:
         return self.problem.sigma
 
     def draw(self, key: PRNGKeyArray, T: Values, real_fraction: Values = 0.0) -> Design:

@@ -54,7 +54,7 @@ def split(key: PRNGKeyArray, count: int = 2) -> list[PRNGKeyArray]:
     return [jax.random.wrap_key_data(child, impl="threefry2x32") for child in children]
 
 
-def _polynomial(x: Array, coefficients: list[float]) -> Array:
+def _polynomial(x: Array, coefficients: list[Any]) -> Array:
     total = jnp.full_like(x, coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient

@@ -4,6 +4,8 @@ With X = Z Σ^½ and Z white, a model w is carried as its error u = Σ^½ (w - w
 is the risk (3). Solving for the error, not for w, keeps a tiny risk from being lost in rounding.
 """
 
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -43,13 +45,10 @@ class Whitened(eqx.Module):
 
 def whiten(problem: Problem) -> Whitened:
     """Sort and scale. Where the values are known, modes of variance zero are left out."""
-    if is_traced(problem):
-        order = jnp.argsort(-problem.spectrum)
-        spectrum, w0 = jnp.asarray(problem.spectrum)[order], jnp.asarray(problem.w0)[order]
-        root = safe_sqrt(spectrum)
-    else:
-        spectrum, w0 = np.asarray(problem.spectrum), np.asarray(problem.w0)
-        order = np.argsort(-spectrum, kind="stable")[: np.count_nonzero(spectrum)].astype(np.int32)
-        spectrum, w0 = spectrum[order], w0[order]
-        root = np.sqrt(spectrum)
-    return Whitened(spectrum / spectrum[0], spectrum[0], root * w0, problem.sigma, order)
+    traced = is_traced(problem)
+    xp: Any = jnp if traced else np
+    spectrum, w0 = xp.asarray(problem.spectrum), xp.asarray(problem.w0)
+    order = xp.argsort(-spectrum, stable=True)[: None if traced else np.count_nonzero(spectrum)]
+    spectrum, w0 = spectrum[order], w0[order]
+    signal = w0 * (safe_sqrt(spectrum) if traced else np.sqrt(spectrum))
+    return Whitened(spectrum / spectrum[0], spectrum[0], signal, problem.sigma, order)

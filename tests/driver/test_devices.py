@@ -40,7 +40,7 @@ def launch(tmp_path):
 
 
 def finish(processes, out, seeds, devices):
-    want = simulate(seeds)["risk"]
+    want = simulate(seeds)["risk"].values
     for process in processes:
         printed, errors = process.communicate(timeout=240)
         assert process.returncode == 0, errors

@@ -26,7 +26,7 @@ def conjugate_gradients(system: System, lams: Float[Array, " lam"]) -> Errors:
     def dot(a: Array, b: Array) -> Array:
         return (a * b).sum(axis=-1, keepdims=True)
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: tuple) -> tuple:
         x, residual, direction, norm, count = state
         active = norm > tolerance
         image = direction + root * matmul(root * direction, E)

@@ -1,0 +1,72 @@
+"""Every compiled entry point of sampling lowers for GPU and TPU, with full-precision products."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import pytest
+
+import jaxcollapse as jc
+from jaxcollapse.driver import linear, programs, tuning
+from jaxcollapse.driver.experiment import Options
+from jaxcollapse.driver.grid import Grid
+from jaxcollapse.model.numerics import cast
+from tests.driver.test_simulate import Shrink
+from tests.lowering import assert_lowers, assert_seed_lowers
+
+ISOTROPIC, POWER_LAW = jc.Problem.isotropic(40, 0.1), jc.Problem.power_law(40, 2, 0.4, 0.1)
+CHAIN, WEAK = jc.Chain(80, 0.2), jc.Chain(10, 0.2, 0.1)
+LAMS = [0, 1e-3, 0.1, 1]
+
+
+@pytest.mark.parametrize(
+    ("problem", "chain", "T", "choices", "routes"),
+    [
+        (ISOTROPIC, WEAK, 10, {"average": True}, ["doubling"]),
+        (
+            ISOTROPIC,
+            jc.Chain(80, 0.2, real_fraction=0.1),
+            10,
+            {"route": "bidiagonal"},
+            ["bidiagonal"],
+        ),
+        (POWER_LAW, WEAK, [40, 4000], {}, ["qr", "iterative"]),
+        (
+            POWER_LAW,
+            CHAIN,
+            [40, 4000],
+            {"average": True, "real_fraction": 0.5},
+            ["qr", "iterative"],
+        ),
+        (ISOTROPIC, jc.Accumulate(400, 0.2), [90], {"features": "student-t"}, ["cholesky"]),
+        (POWER_LAW, jc.Accumulate(9, 0.2, subsample=9), 9, {"features": "rademacher"}, ["qr"]),
+        (POWER_LAW, Shrink(5, 0.9), 40, {}, ["qr"]),
+    ],
+)
+def test_the_driver(problem, chain, T, choices, routes):
+    grid, options = Grid.of([0, 2], T, LAMS), Options(4, 0, precision="float32")
+    experiment = linear.experiment(problem, chain, grid, options, platform="tpu", **choices)
+    assert [stage.route for stage in experiment.assess] == routes
+    assert_seed_lowers(experiment)
+
+
+def test_the_monte_carlo_descent():
+    options = Options(4, 0, precision="float32")
+    planned = linear.experiment(POWER_LAW, CHAIN, Grid.of(1, 9, 0), options, platform="gpu")
+    descend = partial(tuning._descend, 6, *cast((planned.teach, *planned.assess), np.float32))
+    seeds = np.zeros((2, 2), np.uint32)
+    assert_lowers(descend, np.ones(2, np.float32), programs.TEACH, programs.TEACH, seeds)
+
+
+def test_the_pure_functions_and_their_gradients():
+    def everything(lam, problem):
+        X, y = jc.draw_data(0, problem, 50, jc.relabel(1, problem, WEAK, 2)[-1])
+        by_hand = jc.excess_risk(problem, jc.ridge(X, y, lam))
+        return by_hand + jc.sample_risk(2, problem, WEAK, 2, 50, lam)
+
+    assert_lowers(jax.value_and_grad(everything, (0, 1)), 0.1, POWER_LAW)
+
+
+def test_a_product_without_full_precision_is_caught():
+    with pytest.raises(AssertionError, match="precision"):
+        assert_lowers(lambda a: a @ a, np.eye(2, dtype=np.float32))
