@@ -39,7 +39,10 @@ ROWS = {
     "rbf": Row("RBF", kernels.RBF(1e-4), beta=1.65, r=0.097, lam0=1e-3),
     "polynomial": Row("polynomial", kernels.Polynomial(1e-3, 5), beta=1.2, r=0.15, lam0=1e-2),
 }
-RULES = {"crit": r"\ell_\mathrm{crit}", "star": r"\ell_\star"}
+RULES = {
+    "crit": r"$\ell = \ell_\mathrm{crit}$, for clean data",
+    "star": r"$\ell = \ell_\star$, corrected",
+}
 
 
 def compute(
@@ -58,9 +61,9 @@ def draw(results: dict[str, xr.Dataset]) -> Figure:
     """A row for each kernel. Past T0, faint lines repeat the left panel in the right one."""
     figure, axes = style.panels(2, 2, sharey="row")
     for pair, (name, row) in zip(axes, ROWS.items(), strict=True):
-        for ax, (rule, symbol) in zip(pair, RULES.items(), strict=True):
+        for ax, (rule, title) in zip(pair, RULES.items(), strict=True):
             plots.risk(results[f"{name}-{rule}"], ax, over="T", legend=ax is axes[0, 0])
-            ax.set_title(rf"{row.title} kernel, $\lambda = T^{{-{symbol}}}$")
+            ax.set_title(rf"{row.title}, $\lambda = T^{{-\ell}}$ at {title}")
             ax.axvline(T0, color=style.GREY, linestyle=":", linewidth=0.8)
             ax.text(
                 T0,
@@ -76,7 +79,7 @@ def draw(results: dict[str, xr.Dataset]) -> Figure:
                 mean["T"], mean, color=colour, alpha=0.35, linewidth=2.5, zorder=1
             )
         pair[1].legend(
-            [line], [rf"simulation at ${RULES['crit']}$"], loc="lower left", **style.LEGEND
+            [line], [r"simulation at $\ell_\mathrm{crit}$"], loc="lower left", **style.LEGEND
         )
     style.share_legend(figure, axes[0, 0])
     return figure
