@@ -51,7 +51,7 @@ def to_csv(
     if samples and "risk" not in result:
         raise ValueError("samples were not kept: this run was made with summary=True")
     names = ["risk"] if samples else ["risk_mean", "risk_stderr", "theory"]
-    chosen = result[names].drop_vars("lam", errors="ignore")
+    chosen = result[names].drop_indexes("ell", errors="ignore").drop_vars("lam", errors="ignore")
     chosen = chosen.expand_dims([axis for axis in CELL if axis not in chosen.dims])
     table = chosen.to_dataframe(["seed"] * samples + list(CELL)).reset_index()
     table["lam"] = table.pop("ridge")

@@ -120,6 +120,7 @@ def test_csv_is_tidy_and_exact(tmp_path, lam):
     table = np.genfromtxt(path, delimiter=",", names=True)
     np.testing.assert_array_equal(table["risk_mean"], result["risk_mean"].values.ravel())
     np.testing.assert_array_equal(table["lam"], np.tile(result["ridge"].values.ravel(), 2))
+    assert ("ell" in table.dtype.names) == isinstance(lam, jc.Schedule)
     jc.to_csv(result.isel(T=1, lam=0), path, samples=True, overwrite=True)
     table = np.genfromtxt(path, delimiter=",", names=True)
     assert table.dtype.names[:4] == ("seed", "n", "T", "lam")
