@@ -42,7 +42,7 @@ class Bidiagonal(eqx.Module):
     def fit(
         self, route: str, residuals: Float[Array, "m k"], signal: Array, lams: Float[Array, " lam"]
     ) -> tuple[Float[Array, "m lam"], Float[Array, "m m lam"]]:
-        """The errors' part along w0, and the Gram matrix of their other parts.
+        """The errors' part along w0, and their Gram matrix.
 
         ``signal`` is ‖w0‖, and goes with the first row of ``residuals``.
         """
@@ -50,35 +50,37 @@ class Bidiagonal(eqx.Module):
         lam = capped(lams) + jnp.where(self.wide, float(jnp.finfo(lams.dtype).tiny) ** 0.5, 0)
         last = jnp.where(self.b[-1] == 0, 1, lam)  # a coordinate that no row touches stays at 0
         signals = jnp.where(jnp.arange(len(residuals)) == 0, signal, 0)[:, None]
-        along, across = ISOTROPIC_ROUTES[route](self.a, self.b, residuals, lam * signals, lam, last)
+        along, gram = ISOTROPIC_ROUTES[route](self.a, self.b, residuals, lam * signals, lam, last)
         null = lams == jnp.inf
-        return jnp.where(null, -signals, along), jnp.where(null, 0, across)
+        return jnp.where(null, -signals, along), jnp.where(null, signals * signals[:, None], gram)
 
 
 def _sweep(a: Array, b: Array, r: Array, pull: Array, lam: Array, last: Array) -> tuple:
-    """One pass, which stores nothing: Σ_(j>i) u_j² is carried as (G - 1) u_i² + 2 P u_i + C.
+    """One pass, which stores nothing: Σ_(j≥i) u_j² is carried as G (u_i - μ)² + C.
 
-    Each quantity is an array of its own, as XLA fuses those far better than one stacked array.
+    In that form it only ever adds squares; expanded, it would cancel badly at T = d - 1. Each
+    quantity is an array of its own, as XLA fuses those far better than one stacked array.
     """
     m = range(len(r))
     pairs = list(combinations_with_replacement(m, 2))
 
     def row(carry: tuple, x: tuple) -> tuple[tuple, None]:
-        (t, G, h, P, C), (a, b, r) = carry, x
+        (t, G, h, mu, C), (a, b, r) = carry, x
         inverse = 1 / (t + b * b)
         link = a * b * inverse
-        c = [(h[i] + b * r[i]) * inverse for i in m]
-        Q = [G * c[i] + P[i] for i in m]
-        C = {(i, j): C[i, j] + c[i] * Q[j] + c[j] * P[i] for i, j in pairs}
+        grown = 1 + G * link * link
+        share = G / grown
+        gap = [(h[i] + b * r[i]) * inverse - mu[i] for i in m]
+        C = {(i, j): C[i, j] + share * gap[i] * gap[j] for i, j in pairs}
         h = [a * (t * r[i] - b * h[i]) * inverse for i in m]
-        return (lam + a * a * t * inverse, 1 + G * link * link, h, [-link * q for q in Q], C), None
+        return (lam + a * a * t * inverse, grown, h, [share * link * e for e in gap], C), None
 
     zero = jnp.zeros_like(last)
     start = last, zero + 1, [zero for _ in m], [zero for _ in m], dict.fromkeys(pairs, zero)
-    (t, G, h, P, C), _ = jax.lax.scan(row, start, (a, b, list(r)), reverse=True, unroll=2)
-    u, P = (jnp.stack(h) - pull) / t, jnp.stack(P)
-    constant = jnp.array([[C[min(i, j), max(i, j)] for j in m] for i in m])
-    return u, (G - 1) * u * u[:, None] + P * u[:, None] + u * P[:, None] + constant
+    (t, G, h, mu, C), _ = jax.lax.scan(row, start, (a, b, list(r)), reverse=True, unroll=2)
+    u = (jnp.stack(h) - pull) / t
+    gap = u - jnp.stack(mu)
+    return u, G * gap * gap[:, None] + jnp.array([[C[min(i, j), max(i, j)] for j in m] for i in m])
 
 
 def _doubling(a: Array, b: Array, r: Array, pull: Array, lam: Array, last: Array) -> tuple:
@@ -107,7 +109,7 @@ def _doubling(a: Array, b: Array, r: Array, pull: Array, lam: Array, last: Array
     c = (jnp.concatenate([h[1:], jnp.zeros_like(h[:1])]) + b * r) * inverse
     slope, offset = jax.lax.associative_scan(affine, (-link, c))
     rest = slope * u + offset
-    return u, (rest[:, None] * rest[:, :, None]).sum(axis=0)
+    return u, u * u[:, None] + (rest[:, None] * rest[:, :, None]).sum(axis=0)
 
 
 ISOTROPIC_ROUTES = {"bidiagonal": _sweep, "doubling": _doubling}

@@ -45,9 +45,9 @@ class Downstream(eqx.Module):
         vectors, coefficients = self._span(span, teachers, k + 1)
         noise = self._sigma * normal(noise, k, self.T.dtype) / self.T**0.5
         labels = jnp.concatenate([noise[None], design.times(vectors)])
-        along, across = design.fit(self.route, labels, safe_sqrt((world.signal**2).sum()), self.lam)
+        _, gram = design.fit(self.route, labels, safe_sqrt((world.signal**2).sum()), self.lam)
         assert coefficients is not None
-        risk = _quadratic(coefficients, across + along * along[:, None])
+        risk = _quadratic(coefficients, gram)
         if self.average:
             risk += self._means(teachers, *averaged.bidiagonal_gains(design, self.lam))
         return risk

@@ -103,8 +103,8 @@ def isotropic_stages(
         vectors, _ = teacher.span(span_key, world, rows + 1)
         error = keep * (teacher.along * vectors[0] + teacher.across * vectors[1])
         residuals = design.times(error[None]) + noise * normal(noise_key, rows, T.dtype) / T**0.5
-        along, across = design.fit(route, residuals, signal, lam[None])
-        student = Planar(along[0], safe_sqrt(jnp.maximum(across[0, 0], 0)))
+        along, gram = design.fit(route, residuals, signal, lam[None])
+        student = Planar(along[0], safe_sqrt(jnp.maximum(gram[0, 0] - along[0] ** 2, 0)))
         return student, student
 
     settings = workflow.over("T0", n), world.ridge(workflow.over("lam0", n))

@@ -69,14 +69,24 @@ def test_the_isotropic_routes_are_accurate(route, precision):
     for T in 1, 5, D - 1, D, D + 1, 1e12:
         design = Bidiagonal.draw(jax.random.key(1), jnp.asarray(float(T)), D, D)
         r = rng.standard_normal((2, D)) / T**0.5
-        along, across = fit(design, residuals=r, signal=0.8, lams=jnp.asarray(lams))
+        along, grams = fit(design, residuals=r, signal=0.8, lams=jnp.asarray(lams))
         B = (np.diag(design.a) + np.diag(design.b[:-1], 1)).astype(float)
         for i, lam in enumerate(lams):
             signals = 0.8 * np.eye(D)[0], np.zeros(D)
             u = np.array([precise_error(B, np.ones(D), r[j], signals[j], lam) for j in (0, 1)])
-            gram = across[..., i] + np.outer(along[:, i], along[:, i])
-            scale = np.outer(*2 * [np.linalg.norm(u, axis=1)])
-            assert (abs(gram - u @ u.T) / scale).max() < 500 * np.finfo(precision).eps
+            norms, limit = np.linalg.norm(u, axis=1), 500 * np.finfo(precision).eps
+            assert (abs(grams[..., i] - u @ u.T) / np.outer(norms, norms)).max() < limit
+            assert (abs(along[:, i] - u[:, 0]) / norms).max() < limit
+
+
+@pytest.mark.parametrize("route", ["bidiagonal", "doubling"])
+def test_float32_holds_at_the_interpolation_threshold(route):
+    job = jc.Problem.isotropic(300, 0.1), jc.Chain(600, 1.0), [0, 5], [299, 300, 301], [0, 1e-9]
+    single, double = (
+        jc.simulate(*job, 512, precision=name, route=route, theory=False)["risk"]
+        for name in ("float32", "float64")
+    )
+    assert abs(single / double - 1).max() < 5e-4
 
 
 @pytest.mark.parametrize("T", [4, D, 50])
