@@ -95,8 +95,7 @@ def predict(
     with session():
         from . import setting, theory
 
-        theory.note_unused(seeds)
-        theory.predict(setting.linear(linear, generators, downstream), output)
+        theory.predict(setting.linear(linear, generators, downstream), output, seeds)
 
 
 @_command

@@ -149,6 +149,11 @@ def given(group: Any) -> dict[str, Any]:
     return {k: v for k, v in group._asdict().items() if v is not None and v is not False}
 
 
+def unset(group: Any) -> Any:
+    """A group with none of its flags set."""
+    return group._make([None] * len(group._fields))
+
+
 def spelled(name: str) -> str:
     """A parameter's name as a flag."""
     return "--" + name.replace("_", "-")

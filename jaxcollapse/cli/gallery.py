@@ -1,5 +1,6 @@
 """``reproduce``."""
 
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ def reproduce(
     Options(options.get("seeds", 1), key)
     folder = folder.expanduser()
     marks = {name: files.stamp_of(repr((name, options)).encode()) for name in chosen}
-    together(lambda: cluster.is_first() and _require_folder(folder, marks, overwrite))
+    together(lambda: _require_folder(folder, marks, overwrite))
     for name in chosen:
         module = import_module(f"..figures.{name}", __package__)
         if cluster.is_first():
@@ -34,6 +35,8 @@ def reproduce(
 
 def _require_folder(folder: Path, marks: dict[str, str], overwrite: bool) -> None:
     """Only files that this same command wrote are replaced unasked."""
+    if not cluster.is_first():
+        return
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -42,7 +45,7 @@ def _require_folder(folder: Path, marks: dict[str, str], overwrite: bool) -> Non
         for ending in ".png", ".pdf":
             files.require_picture(folder / (name + ending), mark, overwrite)
         for path in folder.glob(f"{name}-*.nc"):
-            files.require_free(path, overwrite, lambda path, mark=mark: _stamp_in(path) == mark)
+            files.require_free(path, overwrite, partial(_has_stamp, mark))
         for path in folder.glob(f"{name}-*.csv"):
             files.require_free(path, overwrite, _is_export)
 
@@ -52,6 +55,10 @@ def _stamp_in(path: Path) -> str | None:
         return storage.load(path).attrs.get("figure")
     except (ValueError, OSError):
         return None
+
+
+def _has_stamp(mark: str, path: Path) -> bool:
+    return _stamp_in(path) == mark
 
 
 def _is_export(path: Path) -> bool:

@@ -13,29 +13,26 @@ from . import files, flags, searches, theory
 from .session import note
 from .setting import Case
 
-_NOTHING: Any = (None,) * 4
-PLAIN = flags.Search(*_NOTHING, False), flags.Seeds(None, None), flags.Sampler(None, None, False)
-
 
 def optimize(
     case: Case,
     output: flags.Output,
-    search: flags.Search = PLAIN[0],
-    seeds: flags.Seeds = PLAIN[1],
-    sampler: flags.Sampler = PLAIN[2],
+    search: flags.Search,
+    seeds: flags.Seeds,
+    sampler: flags.Sampler,
 ) -> None:
     finder, asked = _finder(case, search, seeds, sampler)
     if case.lam_given:
         asked["lam"] = case.grid.ridge.tolist()
     result = theory.blank(case, question=repr(asked)).drop_dims("lam")
-    files.require_outputs(output, result, sampled=search.monte_carlo)
+    files.require_outputs(output, result, sampled=bool(search.monte_carlo))
     with predictions.precise():
         found = finder.solve()
         if finder.tunes_lam:
             found |= _comparisons(finder, found["risk_star"])
         if output.plot or output.resumable:
             result = result.merge(_curves(finder, found["lam_star"]), combine_attrs="override")
-    if not np.all(converged := found.pop("converged", True)):
+    if not np.all(converged := found.pop("converged", np.array(True))):
         note(f"warning: the descent did not converge in {np.sum(~converged)} rows")
         found["converged"] = converged
     axes = "n", "T", "generation"

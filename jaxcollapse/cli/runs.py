@@ -17,7 +17,11 @@ from . import files, flags, optima, setting, theory
 from .session import note, together
 from .setting import Case
 
-KERNELS = {"rbf": kernels.RBF, "polynomial": kernels.Polynomial, "linear": kernels.Linear}
+KERNELS: dict[str, Any] = {
+    "rbf": kernels.RBF,
+    "polynomial": kernels.Polynomial,
+    "linear": kernels.Linear,
+}
 
 
 def linear(
@@ -65,13 +69,15 @@ def kernel(
         )
         return
     flags.refuse(flags.given(run._replace(theory=not run.theory)), "needs --task simulate")
-    theory.note_unused(seeds)
     problem = kernels.estimate_problem(data, function, case.sigma)
     with suppress(ValueError):  # too few modes for a fit
         fit = problem.exponents
         note(f"modes {fit.ranks[0]} to {fit.ranks[1]} give beta = {fit.beta:.3g}, r = {fit.r:.3g}")
     case = dataclasses.replace(case, problem=problem)
-    (theory.predict if task == "predict" else optima.optimize)(case, output)
+    if task == "predict":
+        theory.predict(case, output, seeds)
+    else:
+        optima.optimize(case, output, flags.unset(flags.Search), seeds, flags.unset(flags.Sampler))
 
 
 def _run(

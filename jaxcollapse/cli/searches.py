@@ -14,6 +14,7 @@ from . import flags
 from .setting import Case
 
 Arrays = dict[str, np.ndarray]
+_PARTS = "bias", "variance", "collapse"
 
 
 class BestRidge:
@@ -58,7 +59,7 @@ class MonteCarlo(BestRidge):
 
     def __init__(self, case: Case, options: dict[str, Any]) -> None:
         super().__init__(case)
-        self.options = options | {"real_fraction": case.real_fraction}
+        self.options: dict[str, Any] = options | {"real_fraction": case.real_fraction}
 
     def risk(self, ridges: np.ndarray) -> np.ndarray:
         return self._simulate(ridges, theory=False)["risk_mean"].values
@@ -168,9 +169,6 @@ class RealShare(_CellByCell):
         )
         found = {"lam_star": least.lam, "risk_star": least.risk}
         return found | dict.fromkeys(names, least.real_fraction) | {"feasible": least.feasible}
-
-
-_PARTS = "bias", "variance", "collapse"
 
 
 def _named(lam: Any, risk: Any, converged: Any) -> Arrays:

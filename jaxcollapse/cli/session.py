@@ -1,10 +1,13 @@
 """What surrounds every command: JAX's set-up before it, and one message if it fails."""
 
+import _thread
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import typer
@@ -24,17 +27,21 @@ def note(message: str) -> None:
 def session(hosts: flags.Hosts | None = None, output: flags.Output | None = None) -> Iterator[None]:
     """Run a command. ``output`` is that of a simulation, which may be able to resume."""
     again = _how_to_go_on(output)
-    joined = False
+    joined, usual_hook = False, sys.unraisablehook
+    sys.unraisablehook = partial(_repeat_interrupt, usual_hook)
     try:
+        import matplotlib
+
         from ..driver import cache, cluster
 
+        matplotlib.use("agg")  # the command only writes files
         cache.keep_compiled_programs()
-        if hosts and flags.given(hosts):
-            _connect(hosts)
-            joined = True
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
             try:
+                if hosts and flags.given(hosts):
+                    joined = hosts.distributed
+                    _connect(hosts)
                 yield
             except cluster.LostProcessError:
                 _stop(f"error: another process of the run was lost; {again}", LOST, joined)
@@ -44,6 +51,8 @@ def session(hosts: flags.Hosts | None = None, output: flags.Output | None = None
         raise  # typer ends quietly when the reader has gone
     except (ValueError, OSError, MemoryError) as error:
         _stop(f"error: {str(error) or 'out of memory'}", MISTAKE)
+    finally:
+        sys.unraisablehook = usual_hook
 
 
 def together(work: Callable[[], Value]) -> Value:
@@ -70,6 +79,21 @@ def _connect(hosts: flags.Hosts) -> None:
     except (ValueError, RuntimeError) as error:
         advice = "outside a cluster, give --coordinator, --processes and --process-id"
         raise ValueError(f"could not join the other processes ({error}): {advice}") from None
+    standard_output = os.dup(1)
+    os.dup2(2, 1)  # Gloo greets on standard output at the first exchange, which would spoil --json
+    try:
+        together(lambda: None)
+    finally:
+        os.dup2(standard_output, 1)
+        os.close(standard_output)
+
+
+def _repeat_interrupt(usual_hook: Callable[[Any], Any], event: Any) -> None:
+    """Python drops a Ctrl-C that lands in JAX's garbage collection callback, so send it again."""
+    if isinstance(event.exc_value, KeyboardInterrupt):
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    else:
+        usual_hook(event)
 
 
 def _how_to_go_on(output: flags.Output | None) -> str:

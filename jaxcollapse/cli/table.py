@@ -13,6 +13,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..plots.cells import Cells
+
 MOST_ROWS = 500  # beyond this, the terminal gets both ends
 _SIMULATED = "risk_mean", "risk_stderr", "theory"
 _PREDICTED = "theory", "bias", "variance", "collapse", "rho"
@@ -30,12 +32,9 @@ def rows(result: xr.Dataset) -> pd.DataFrame:
         return table[list(found)].rename(columns=_NAMES).reset_index()
     if "ridge" not in result.coords:
         return result.to_dataframe().reset_index()
-    names = [k for k in (_SIMULATED if "risk_mean" in result else _PREDICTED) if k in result]
-    chosen = result[names].drop_vars("lam", errors="ignore")
-    chosen = chosen.expand_dims([axis for axis in ("n", "T", "lam") if axis not in chosen.dims])
-    table = chosen.to_dataframe(["n", "T", "lam"]).reset_index()
-    table["lam"] = table["ridge"]
-    table = table[[name for name in ("n", "T", "lam", "ell", *names) if name in table]]
+    cells, names = Cells(result), _SIMULATED if "risk_mean" in result else _PREDICTED
+    columns = {k: cells[k].ravel() for k in ("n", "T", "ridge", "ell", *names) if k in result}
+    table = pd.DataFrame(columns).rename(columns={"ridge": "lam"}).astype({"n": int, "T": int})
     return table if "risk_mean" in result else table.rename(columns={"theory": "risk"})
 
 

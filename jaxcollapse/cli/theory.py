@@ -12,7 +12,8 @@ from .session import note
 from .setting import Case
 
 
-def predict(case: Case, output: flags.Output) -> None:
+def predict(case: Case, output: flags.Output, seeds: flags.Seeds) -> None:
+    note_unused(seeds)
     result = blank(case)
     files.require_outputs(output, result, sampled=False)
     files.deliver(result.assign(predictions.parts(result, case.problem)), output, case.heading())

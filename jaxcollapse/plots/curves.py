@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib import cbook
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from ..driver.grid import CELL
 from ..model import checks
@@ -54,7 +56,7 @@ def risk(
     apart = (at != x) & (name == "lam")  # no line leads to λ = 0 or inf on a log axis
     spread = np.sqrt(result.attrs.get("seeds", 1)) if bars == "std" else 1.0
     columns = at, cells["risk_mean"], spread * cells["risk_stderr"], cells["theory"], apart
-    palette = style.colours(cells.sizes[hue])
+    palette, marks = style.colours(cells.sizes[hue]), cbook.normalize_kwargs(marks, Line2D)
     for i, j in np.ndindex(cells.sizes[hue], cells.sizes[shape]):
         row = tuple({hue: i, shape: j}.get(each, slice(None)) for each in CELL)
         look = {"color": palette[i], "marker": style.MARKERS[j % len(style.MARKERS)]} | marks
@@ -85,10 +87,16 @@ def curve(
         ax.plot(x[alone], theory[alone], "_", color=colour, markersize=12, label="_theory")
     if not np.isnan(mean).all():
         joined = "-" if np.isnan(theory).all() else ""
-        marks = {"linestyle": joined, "markersize": 3.2, "linewidth": 1, "capsize": 1.5} | marks
+        marks = {"linestyle": joined, "markersize": 3.2, "linewidth": 1, "capsize": 1.5, **marks}
         ax.errorbar(x, style.finite(mean), style.bars(mean, error), **marks)
         wild = np.isinf(error) & np.isfinite(mean)
-        hollow = {"marker": marker, "mfc": "white", "ms": 4.5, "ls": "", "zorder": 3}
+        hollow: dict[str, Any] = {
+            "marker": marker,
+            "mfc": "white",
+            "ms": 4.5,
+            "ls": "",
+            "zorder": 3,
+        }
         ax.plot(x[wild], mean[wild], color=colour, label="_infinite variance", **hollow)
     if (infinite := np.isinf(np.where(np.isnan(mean), theory, mean))).any():
         edge: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}

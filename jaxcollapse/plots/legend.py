@@ -32,7 +32,7 @@ def marks(cells: Cells, bars: str, starred: Any) -> list[Line2D]:
     """Explain each kind of mark that was drawn."""
     mean, error = cells["risk_mean"], cells["risk_stderr"]
     spread = {"stderr": " ± 1 s.e.", "std": " ± 1 s.d."}[bars] * bool(np.isfinite(error).any())
-    star = r"best $\lambda$ tried" if "best" in cells.result.attrs else r"$\lambda^\ast$"
+    star = r"best $\lambda$ tried" if "best" in cells.result.attrs else r"$\lambda^{\!\ast}$"
     wanted = [
         (~np.isnan(mean), _key(f"simulation{spread}", marker="o")),
         (~np.isnan(cells["theory"]), _key("theory", ls="--")),
@@ -44,4 +44,5 @@ def marks(cells: Cells, bars: str, starred: Any) -> list[Line2D]:
 
 
 def _key(text: str, **look: Any) -> Line2D:
-    return Line2D([], [], label=text, **{"color": style.GREY, "ls": "", "ms": 4, "lw": 1.2} | look)
+    plain: dict[str, Any] = {"color": style.GREY, "ls": "", "ms": 4, "lw": 1.2}
+    return Line2D([], [], label=text, **plain | look)

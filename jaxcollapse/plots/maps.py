@@ -69,7 +69,7 @@ def lambda_map(
 
 
 def _plane(cells: Cells, name: str, axes: list[str]) -> xr.DataArray:
-    coords = {}
+    coords: dict[str, np.ndarray] = {}
     for axis in axes:
         values = cells.values(axis)
         places = np.arange(1, cells.sizes[axis] + 1)

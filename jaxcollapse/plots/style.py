@@ -27,7 +27,7 @@ _LABELS = {
     "sigma": r"label noise $\sigma$",
     "sigma0": r"synthetic label noise $\sigma_0$",
     "lam0": r"generators' ridge $\lambda_0$",
-    "lam_star": r"best ridge $\lambda^\ast$",
+    "lam_star": r"best ridge $\lambda^{\!\ast}$",
     "real_fraction": "share of real rows",
     "risk_mean": "risk (simulation)",
     "theory": "risk (theory)",

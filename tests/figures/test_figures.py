@@ -1,0 +1,55 @@
+"""The figures' settings and drawing. The samplers have their own tests, so theory stands in."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+import jaxcollapse as jc
+from jaxcollapse.cli import table
+from jaxcollapse.driver.grid import CELL
+from jaxcollapse.driver.record import describe
+from jaxcollapse.figures import fig2, remedies
+from tests.plots.results import made_up
+
+
+def predicted(problem, chain, n, T, lam, seeds, key, real_fraction=0.0):
+    """What ``simulate`` gives, with the prediction as its mean."""
+    result = made_up(n, T, lam)
+    grid = result["n"].values[:, None, None], result["T"].values[:, None], result["ridge"].values
+    risk = CELL, np.asarray(jc.risk(problem, chain, *grid, real_fraction))
+    inputs = {"spectrum": ("mode", problem.spectrum), "w0": ("mode", problem.w0)}
+    attrs = {"sigma": problem.sigma, "chain": describe(chain), "real_fraction": real_fraction}
+    return result.assign(**inputs, theory=risk, risk_mean=risk).assign_attrs(attrs)
+
+
+def test_figure_2_shows_collapse_under_ell_crit_and_none_under_the_other_rules(monkeypatch, x64):
+    monkeypatch.setattr(fig2, "simulate", predicted)
+    results = fig2.compute()
+    T = results["crit"]["T"].values
+    np.testing.assert_allclose(results["crit"]["ridge"][:, 0], T**-0.8)
+    np.testing.assert_allclose(results["star"]["ridge"][:, 0], np.minimum(T, 600) ** -0.8)
+    crit, star, best = (results[rule]["risk_mean"].squeeze() for rule in fig2.RULES)
+    assert (best <= np.minimum(crit, star) * (1 + 1e-9)).all()
+    late = {"n": slice(1, None), "T": slice(1000, None)}
+    assert (crit.sel(late).diff("T") > 0).all()
+    assert (star.sel(late).diff("T") < 0).all()
+    rows = table.rows(results["best"]).query("T == 10_000")
+    np.testing.assert_allclose(rows["lam"], results["lam"]["lam_star"][:, 0], 1e-6)
+    assert fig2.summary(results)["risk_crit"].tolist() == crit[:, -1].values.tolist()
+    assert [len(ax.containers) for ax in fig2.draw(results).axes] == [6] * 4
+    plt.close("all")
+
+
+def test_the_remedies_figure_shows_each_formula(monkeypatch, x64):
+    def stand_in(problem, chain, n, T, lam, **options):
+        if n == 3:  # the last panel, whose seven workflows would each be compiled
+            return made_up(n, T, lam)
+        return predicted(problem, chain, n, T, lam, **options)
+
+    monkeypatch.setattr(remedies, "simulate", stand_in)
+    results = remedies.compute()
+    summary = remedies.summary(results)
+    assert summary["found"].tolist() == pytest.approx([*summary["formula"][:-1], 1 / 1.1], rel=1e-3)
+    assert len(table.rows(results["agreement"])) == 14
+    assert [len(ax.containers) for ax in remedies.draw(results).axes] == [2, 1, 2, 5, 2]
+    plt.close("all")
