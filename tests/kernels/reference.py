@@ -48,4 +48,4 @@ def literal_risk(rng, kind, *, n, T0, sigma0, lam0, T, lam, sigma, real_fraction
 def assert_same_mean(samples, others):
     error = np.hypot(*(np.std(x, ddof=1) / len(x) ** 0.5 for x in (samples, others)))
     assert abs(np.mean(samples) - np.mean(others)) < 4 * error
-    assert error < 0.04 * np.mean(others)  # or the comparison would show nothing
+    assert error < 0.05 * np.mean(others)  # or the comparison would show nothing

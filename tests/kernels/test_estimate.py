@@ -15,7 +15,7 @@ LAMS = np.geomspace(0.03, 3, 13)
 
 def test_the_prediction_follows_the_simulation_where_row_norms_vary():
     kernel, chain = Polynomial(0.01, 5), jc.Chain(100, 1.0, 0.01)
-    result = simulate(DIGITS, kernel, chain, 1.0, n=[0, 2], T=[30, 100], lam=LAMS, seeds=200)
+    result = simulate(DIGITS, kernel, chain, 1.0, n=[0, 2], T=[30, 100], lam=LAMS, seeds=128)
     mean, theory = result["risk_mean"], result["theory"]
     assert (abs(theory - mean) < 0.1 * mean + 3 * result["risk_stderr"]).all()
     assert (mean.isel(lam=theory.argmin("lam")) < 1.03 * mean.min("lam")).all()

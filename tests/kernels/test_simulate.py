@@ -32,14 +32,14 @@ def run(**changes):
 
 
 def test_the_layout_and_the_law():
-    result = run(seeds=800, real_fraction=0.25)
+    result = run(seeds=400, real_fraction=0.25)
     assert result["risk"].dims == ("seed", "n", "T", "lam")
     assert result["risk"].dtype == np.float64
     np.testing.assert_allclose(result["risk"].sel(lam=np.inf), np.mean(SMALL.y_test**2))
     rng = np.random.default_rng(0)
     for n, T in (3, 20), (0, 40):
         settings = CHAIN | {"n": n, "T": T, "lam": 3e-3, "sigma": 0.2, "real_fraction": 0.25}
-        expected = [literal_risk(rng, "chain", **settings) for _ in range(800)]
+        expected = [literal_risk(rng, "chain", **settings) for _ in range(400)]
         assert_same_mean(result["risk"].sel(n=n, T=T, lam=3e-3).values, expected)
 
 

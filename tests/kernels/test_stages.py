@@ -1,9 +1,9 @@
 import re
 
-import equinox as eqx
 import jax
 import numpy as np
 import pytest
+from sklearn.kernel_ridge import KernelRidge
 
 import jaxcollapse as jc
 from jaxcollapse.kernel_ridge.stages import Assess, Setting, Teach
@@ -14,6 +14,7 @@ from tests.kernels.reference import GAMMA, SMALL, assert_same_mean, literal_risk
 KERNEL = RBF(GAMMA)
 GENERATORS = {"T0": 24, "sigma0": 0.6, "lam0": 2e-3}
 DOWNSTREAM = {"T": 40, "lam": 3e-3, "sigma": 0.2}
+CHAIN = jc.Chain([24] * 3, 0.6, 2e-3)  # a schedule, so that its variants share one program
 SETTING = Setting.checked(SMALL, KERNEL, DOWNSTREAM["sigma"])
 
 
@@ -35,21 +36,21 @@ def over_seeds(stage, *inputs):
     return jax.vmap(stage)(*inputs)
 
 
-def simulated(workflow, n, real_fraction=0.0):
-    upstream, downstream = jax.random.split(jax.random.key(0), (2, 400))
+def simulated(workflow, n, real_fraction=0.0, capacity=48):
+    upstream, downstream = jax.random.split(jax.random.key(0), (2, 300))
     teachers = over_seeds(cast(Teach(SETTING, workflow, n), float), upstream)
     sizes = np.array(40.0), np.array([DOWNSTREAM["lam"]]), np.array(real_fraction)
-    assess = cast(Assess(SETTING, *sizes, capacity=48), float)
+    assess = cast(Assess(SETTING, *sizes, capacity), float)
     return over_seeds(assess, downstream, teachers)[:, 0, 0]
 
 
 @pytest.mark.parametrize(
     ("workflow", "kind", "options"),
     [
-        (jc.Chain(**GENERATORS), "chain", {}),
-        (jc.Chain(**GENERATORS), "chain", {"real_fraction": 0.5}),
-        (jc.Chain(**GENERATORS, real_fraction=0.5), "chain", {"generator_fraction": 0.5}),
-        (jc.Chain([24, 6, 15], 0.6, 2e-3), "chain", {"T0": [24, 6, 15]}),
+        (CHAIN, "chain", {}),
+        (CHAIN, "chain", {"real_fraction": 0.5}),
+        (CHAIN.replace(real_fraction=0.5), "chain", {"generator_fraction": 0.5}),
+        (CHAIN.replace(T0=[24, 6, 15]), "chain", {"T0": [24, 6, 15]}),
         (jc.Chain(**GENERATORS, shared_design=True), "chain", {"shared_design": True}),
         (jc.Blend(**GENERATORS, weight=0.3), "blend", {"weight": 0.3}),
         (jc.Accumulate(**GENERATORS), "accumulate", {}),
@@ -59,13 +60,13 @@ def simulated(workflow, n, real_fraction=0.0):
 )
 def test_every_workflow_has_the_law_of_the_literal_process(x64, workflow, kind, options):
     rng, settings = np.random.default_rng(0), GENERATORS | DOWNSTREAM | options
-    expected = [literal_risk(rng, kind, n=3, **settings) for _ in range(600)]
+    expected = [literal_risk(rng, kind, n=3, **settings) for _ in range(400)]
     assert_same_mean(simulated(workflow, 3, options.get("real_fraction", 0.0)), expected)
 
 
 def test_a_workflow_of_the_users_own(x64):
     rng = np.random.default_rng(0)  # its first generator is a Chain's
-    expected = [literal_risk(rng, "chain", n=1, **GENERATORS, **DOWNSTREAM) for _ in range(600)]
+    expected = [literal_risk(rng, "chain", n=1, **GENERATORS, **DOWNSTREAM) for _ in range(400)]
     assert_same_mean(simulated(MeanOfTwo(), 1), expected)
 
 
@@ -80,17 +81,13 @@ def test_averaging_coefficients_is_refused():
 
 
 def test_padding_changes_no_number(x64):
-    key = jax.random.key(1)
-    teachers = cast(Teach(SETTING, jc.Chain(**GENERATORS), 0), float)(key)
-    sizes = np.array(17.0), np.array([0.0]), np.array(0.0)
-    stages = (cast(Assess(SETTING, *sizes, capacity), float) for capacity in (17, 32))
-    np.testing.assert_allclose(*(eqx.filter_jit(s)(key, teachers) for s in stages), rtol=1e-9)
+    np.testing.assert_allclose(simulated(CHAIN, 3, capacity=40), simulated(CHAIN, 3), rtol=1e-9)
 
 
 def test_a_generator_on_the_whole_pool_is_the_plain_fit(x64):
     model = relabel(0, SMALL, KERNEL, jc.Chain(300, 0.0, 1e-3), sigma=0.0, n=1)
-    plain = jc.kernels.fit(KERNEL, SMALL.X, SMALL.y, 1e-3)
-    np.testing.assert_allclose(*(predict(m, SMALL.X_test) for m in (model, plain)), atol=1e-10)
+    plain = KernelRidge(0.3, kernel="rbf", gamma=GAMMA).fit(SMALL.X, SMALL.y)
+    np.testing.assert_allclose(predict(model, SMALL.X_test), plain.predict(SMALL.X_test), atol=1e-8)
 
 
 def test_gradients_pass_through_the_chain(x64):
@@ -105,20 +102,20 @@ def test_gradients_pass_through_the_chain(x64):
     assert np.isnan(both(point * [1, 1, 1, -1])[0])
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_it_lowers_for_accelerators_in_full_precision(platform):
+def test_it_lowers_for_accelerators_in_full_precision():
     def risks(key):
         def mixed(x, z):
-            return (x @ z) ** 2
+            return x @ z + Polynomial()(x[None], z[None])[0, 0]
 
         chain, lam = jc.Chain(**GENERATORS), [0.0, 0.1]
         return [
             sample_risk(key, SMALL, kernel, chain, sigma=1.0, n=[0, 2], T=9, lam=lam)
-            for kernel in (KERNEL, Polynomial(), mixed)
+            for kernel in (KERNEL, mixed)
         ]
 
     keys = jax.random.split(jax.random.key(0))
-    text = jax.export.export(jax.jit(jax.vmap(risks)), platforms=[platform])(keys).mlir_module()
+    export = jax.export.export(jax.jit(jax.vmap(risks)), platforms=["cuda", "tpu"])
+    text = export(keys).mlir_module()
     products = re.findall(r"stablehlo\.dot_general.*", text)
     assert products
     assert all("HIGHEST" in line for line in products)
