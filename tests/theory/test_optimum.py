@@ -81,6 +81,12 @@ def test_descent_finds_the_golden_blend_weight():
     assert capped.values == {"weight": 0.25}
 
 
+def test_the_best_schedule_of_weights_is_fibonaccis():
+    found = jc.optimize(POWER_LAW, jc.Blend(30, 0.3, weight=[0.9] * 5), 5, 1000, over="weight")
+    want = [1 / 2, 3 / 5, 8 / 13, 21 / 34, 55 / 89]
+    np.testing.assert_allclose(found.chain.weight, want, atol=5e-3)
+
+
 def test_a_joint_optimum_beats_a_scan():
     chain = jc.Blend(D, 0.3, weight=0.5)
     found = jc.optimize(POWER_LAW, chain, 5, 40, over=("lam", "lam0", "weight"))
