@@ -1,10 +1,10 @@
 """The Gaussian problem that behaves like a kernel on a data set.
 
-The Gram matrix's own eigenpairs are a poor population where K(x, x) varies. A row of large norm
-brings an eigenvalue of its own, which the Gaussian theory takes for a direction that every row
-shares and every fit puts noise on; in truth a new row hardly touches it. So the eigenpairs are
-only the start: they are rescaled, smoothly in their rank, until the clean bias (16) and variance
-(17) match those that the Gram matrix gives on held-out rows.
+A Gram matrix's own eigenpairs are a poor population where the spectrum falls slowly. The part of
+K(x, x) that belongs to countless tiny modes acts as a ridge, but the sample shows it as one
+sizeable eigenvalue per row, on which the theory then puts noise; rows of large norm add to that.
+So the eigenpairs are only the start: they are rescaled, smoothly in their rank, until the clean
+bias (16) and variance (17) match those that the Gram matrix gives on held-out rows.
 """
 
 from typing import Any

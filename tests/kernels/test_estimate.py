@@ -13,7 +13,7 @@ from tests.kernels.reference import DIGITS, SMALL
 LAMS = np.geomspace(0.03, 3, 13)
 
 
-def test_the_prediction_follows_the_simulation_where_row_norms_vary():
+def test_the_prediction_follows_the_simulation_for_a_polynomial_kernel():
     kernel, chain = Polynomial(0.01, 5), jc.Chain(100, 1.0, 0.01)
     result = simulate(DIGITS, kernel, chain, 1.0, n=[0, 2], T=[30, 100], lam=LAMS, seeds=128)
     mean, theory = result["risk_mean"], result["theory"]

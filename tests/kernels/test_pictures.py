@@ -4,13 +4,12 @@ import pytest
 
 import jaxcollapse as jc
 from jaxcollapse.figures import fig3
-from jaxcollapse.plots.exponents import exponent_fit
 from tests.datasets.test_mnist import write_idx
 
 
 def test_the_fitted_lines_lie_on_an_exact_power_law():
     fit = jc.kernels.fit_exponents(jc.Problem.power_law(5000, 2, 0.5, 1), (10, 100))
-    ax = exponent_fit(fit)
+    ax = jc.plots.exponent_fit(fit)
     np.testing.assert_allclose(ax.lines[2].get_xydata(), [[10, 1e-2], [100, 1e-4]])
     assert r"\beta = 2$" in ax.get_legend().texts[0].get_text()
     plt.close(ax.figure)
