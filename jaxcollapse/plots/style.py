@@ -109,6 +109,8 @@ def place(ax: Axes, which: str, name: Any, values: np.ndarray) -> np.ndarray:
         return values
     ax.set(**{f"{which}scale": "log"})
     gap = max(high / low, 100) ** 0.14
+    if low == high:  # a log axis cannot scale itself to one value
+        ax.update_datalim(np.outer([low / gap, high * gap], [1, 1]), which == "x", which == "y")
     ends = {at: end for at, end in {low / gap: 0, high * gap: np.inf}.items() if end in values}
     if ends:
         decades = np.asarray(ticker.LogLocator(numticks=7).tick_values(low, 1.01 * high))
