@@ -49,7 +49,8 @@ def compute(
     mnist_folder: str | os.PathLike | None = None, seeds: int = 10, key: Any = 0, **options: Any
 ) -> dict[str, xr.Dataset]:
     """``rbf-crit``, ``rbf-star`` and the same for ``polynomial``: each rule, over T."""
-    data, results = datasets.mnist(mnist_folder), {}
+    data = datasets.mnist(mnist_folder)
+    results: dict[str, xr.Dataset] = {}
     for name, row in ROWS.items():
         setting = data, row.kernel, Chain(T0, 1.0, row.lam0), 1.0
         both = kernels.simulate(*setting, GENERATIONS, SIZES, row.ridges, seeds, key, **options)
