@@ -154,7 +154,7 @@ def _theory(kind: str, d: int, side: int) -> Workload:
 
 
 def _kernel(quick: bool) -> Workload:
-    work = kernels.workload(quick=quick)
+    work = kernels.workload(quick)
     modules = {"scikit-learn": "sklearn", "himalaya": "himalaya"}
     solvers = {name: solver for name, solver in kernels.PEERS.items() if find_spec(modules[name])}
 

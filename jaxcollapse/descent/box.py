@@ -69,7 +69,7 @@ def _descend(objective: Objective, start: np.ndarray, eps: float) -> Descent:
             break
         fresh = state is None
         update, state = _update(gradient, _init(t) if fresh else state, t)
-        step = np.asarray(update, float)
+        step = np.array(update, float)
         if fresh or not step @ gradient < 0:
             step = -gradient / abs(gradient).max()
         step *= min(1, LONGEST_STEP / abs(step).max())

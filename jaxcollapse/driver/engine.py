@@ -14,6 +14,7 @@ import scipy.linalg  # noqa: F401 - loads the BLAS that jaxlib calls, for thread
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
+from ..model.numerics import unseen
 from . import memory, programs
 from .experiment import Experiment, Options
 
@@ -115,7 +116,7 @@ class Engine:
         def send(array: Any) -> jax.Array:
             if id(array) not in sent:
                 sent[id(array)] = jax.device_put(
-                    np.asarray(array, self._type_of(array)), everywhere
+                    unseen(np.asarray(array, self._type_of(array))), everywhere
                 )
             return sent[id(array)]
 

@@ -1,7 +1,6 @@
 """Monte Carlo for kernel ridge regression on real data."""
 
 import hashlib
-import warnings
 from typing import Any, Unpack
 
 import numpy as np
@@ -54,12 +53,7 @@ def simulate(
     grid = Grid.of(n, T, lam)
     require_room(grid, settings)
     setting = Setting.checked(data, kernel, sigma)
-    result = run(experiment(setting, chain, grid, settings, real_fraction, theory), settings)
-    if result["risk_mean"].isnull().any():
-        remedy = "raise lam and lam0" + ", or use float64" * (settings.dtype == np.float32)
-        cause = f"the kernel overflowed, or a ridge is lost in {settings.dtype} rounding"
-        warnings.warn(f"NaN marks fits where {cause}: {remedy}", RuntimeWarning, stacklevel=2)
-    return result
+    return run(experiment(setting, chain, grid, settings, real_fraction, theory), settings)
 
 
 def experiment(
@@ -103,7 +97,9 @@ def experiment(
         largest = max(grid.T.max(), teach.width)
         return predicted_risk(setting, str(attrs["data_sha256"]), chain, grid, real, largest)
 
-    return Experiment(grid, teach, assess, xr.Dataset(attrs=attrs), predict)
+    remedy = "raise lam and lam0" + ", or use float64" * (options.dtype == np.float32)
+    cause = f"the kernel overflowed, or a ridge is lost in {options.dtype} rounding: {remedy}"
+    return Experiment(grid, teach, assess, xr.Dataset(attrs=attrs), predict, nan_cause=cause)
 
 
 def checksum(data: Data) -> str:

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from .. import theory
 from ..kernel_ridge import Data
 from ..kernel_ridge.estimate import LEAST_ROWS, EstimatedProblem, problem_from_gram
 from ..kernel_ridge.kernel import Custom
@@ -15,6 +14,7 @@ from ..model import Problem, StagedWorkflow, Workflow, checks
 from ..model.numerics import cast
 from . import record
 from .grid import Grid
+from .prediction import predicted
 
 ROWS = 2048
 MOST_ROWS = 16384  # a Gram matrix of 2 GB
@@ -68,11 +68,7 @@ def predicted_risk(
         warnings.warn(f"the run has no prediction: {error}", RuntimeWarning, stacklevel=2)
         return None
     problem = Problem(_estimates[name].spectrum, _estimates[name].w0, setting.sigma)
-    n, T = grid.n[:, None, None], grid.T[:, None]
-    try:
-        return theory.risk(problem, chain, n, T, grid.ridge, real_fraction)
-    except theory.NoTheoryError:
-        return None
+    return predicted(problem, chain, grid, real_fraction)
 
 
 @jax.jit

@@ -6,7 +6,6 @@ import jax
 import numpy as np
 import xarray as xr
 
-from .. import theory as predictions
 from ..model import Features, Gaussian, Problem, Rademacher, Schedule, Workflow, checks
 from ..model.features import as_features, name_of
 from ..model.numerics import is_traced
@@ -17,6 +16,7 @@ from ..sampling.sample import chain_length
 from . import record, storage
 from .experiment import Experiment, Options, RunOptions
 from .grid import Grid
+from .prediction import predicted
 from .run import require_room, run
 
 FEW_SEEDS = 256  # per device: fewer leave an accelerator idle during a sequential sweep
@@ -118,11 +118,7 @@ def experiment(
     case = problem, chain, grid.n, grid.T, grid.ridge, real_fraction
 
     def predict() -> Any:
-        n, T = grid.n[:, None, None], grid.T[:, None]
-        try:
-            return predictions.risk(problem, chain, n, T, grid.ridge, real_fraction)
-        except predictions.NoTheoryError:
-            return None
+        return predicted(problem, chain, grid, real_fraction) if theory else None
 
     infinite: tuple[Any, Any] = False, False
     if features != Rademacher():  # finitely many designs have finite moments
@@ -131,7 +127,7 @@ def experiment(
             tails.diverges(tails.MEAN, *case),
             tails.diverges(tails.VARIANCE, *case, averaged_chain),
         )
-    return Experiment(grid, teach, assess, inputs, predict if theory else lambda: None, *infinite)
+    return Experiment(grid, teach, assess, inputs, predict, *infinite)
 
 
 def rerun(saved: xr.Dataset | storage.PathLike, **changes: Any) -> xr.Dataset:

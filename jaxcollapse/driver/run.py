@@ -61,7 +61,8 @@ def run(experiment: Experiment, options: Options) -> xr.Dataset:
             saver.save(tally.seeds)
     finished = assemble()
     if failed := int(np.isnan(finished["risk_mean"].values).sum()):
-        warnings.warn(f"some seeds gave NaN in {failed} cells", RuntimeWarning, stacklevel=3)
+        message = f"NaN in {failed} cells marks seeds where {experiment.nan_cause}"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
     return finished
 
 

@@ -61,7 +61,7 @@ fraction = Rule("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
 size = Rule("finite and at least 1", lambda x: (x >= 1) & (x < np.inf))  # the theory takes any
 count = Rule("a whole number from 1 to 2**53", lambda x: _whole(x, 1))
 index = Rule("a whole number from 0 to 2**53", lambda x: _whole(x, 0))
-generation = Rule("a whole number from 0 to 10**7", lambda x: _whole(x, 0) & (x <= 1e7))
+generation = Rule("a whole number from 0 to 1,000,000", lambda x: _whole(x, 0) & (x <= 1e6))
 
 
 def concrete(name: str, value: Values) -> np.ndarray:

@@ -29,12 +29,21 @@ def working_dtype(*values: Any) -> np.dtype:
     return jnp.promote_types(jnp.result_type(*values, float), jnp.float32)
 
 
+def unseen(array: Values) -> Values:
+    """A new view of a NumPy array.
+
+    JAX 0.10 remembers by identity that it once read an array as float32, and then hands that
+    copy to a float64 program.
+    """
+    return array.view() if isinstance(array, np.ndarray) else array
+
+
 def cast(tree: Tree, dtype: Any) -> Tree:
     """Convert every floating-point array of a pytree to a JAX array of this type."""
 
     def convert(leaf: Any) -> Any:
         floating = hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
-        return jnp.asarray(leaf, dtype) if floating else leaf
+        return jnp.asarray(unseen(leaf), dtype) if floating else leaf
 
     return jax.tree.map(convert, tree)
 

@@ -18,8 +18,8 @@ def dtype_of(*values: Any) -> np.dtype:
 def staged(tree: Tree, dtype: Any) -> Tree:
     """The arguments of a compiled function, with every float in the working type.
 
-    NumPy arrays are converted on the host, which is quick, and always copied: JAX remembers by
-    identity that it once read an array as float32, and then fails on it under float64.
+    Unlike ``cast``, this converts NumPy arrays on the host, which is quicker for small ones.
+    ``astype`` copies, so the result is ``numerics.unseen`` too.
     """
 
     def convert(leaf: Any) -> Any:

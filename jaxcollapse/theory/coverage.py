@@ -12,7 +12,7 @@ from jaxtyping import Array
 from ..model import Accumulate, Blend, Chain, Problem, Workflow, checks
 from ..model.numerics import Values, is_traced
 from . import correlated, fresh, shared
-from .generations import Generations, generation
+from .generations import Generations
 from .stage import Moments
 
 MOST_HELD = 2**27  # distinct generations times modes
@@ -51,7 +51,7 @@ class Lineage(eqx.Module):
         """Check the arguments. ``tuned`` names the settings that tracers will replace."""
         checks.instance("problem", problem, Problem)
         require_theory(workflow)
-        n = generation("n", n)
+        n = checks.generation("n", n)
         if not is_traced(n):
             workflow.check(int(n.max()))
         route, assumed_zero = _route(problem, workflow, n, tuned)

@@ -11,7 +11,6 @@ from ..model import Problem, Workflow, checks
 from ..model.numerics import is_traced, poison
 from .correlated import reach
 from .coverage import Lineage, NoTheoryError, require_theory, schedule_length
-from .generations import generation
 from .prediction import decompose, risk
 
 MOST_VALUES = 2**23  # modes times generations that one call of a search holds
@@ -56,7 +55,7 @@ def null_crossing(
     goes. If its risk is then still rising toward the null risk, the answer is NaN: not known.
     ``T`` and ``lam`` broadcast.
     """
-    horizon = checks.integer("horizon", horizon, generation)
+    horizon = checks.integer("horizon", horizon, checks.generation)
     clean = risk(problem, chain, 0, T, lam)
     # Rounding must not make a model that is the null predictor seem worse than it.
     null = jnp.full_like(clean, problem.null_risk * (1 + 8 * jnp.finfo(clean.dtype).eps))

@@ -14,12 +14,6 @@ from ..model.numerics import Values, is_traced
 
 State = TypeVar("State")
 
-MOST_GENERATIONS = 10**6
-generation = checks.Rule(
-    f"a whole number from 0 to {MOST_GENERATIONS:,}",
-    lambda n: checks.index.holds(n) & (n <= MOST_GENERATIONS),
-)
-
 
 class Generations(eqx.Module):
     """The generations that a grid of n asks for.
@@ -40,7 +34,7 @@ class Generations(eqx.Module):
     @classmethod
     def of(cls, n: Values, most: float, static: bool) -> "Generations":
         """Index ``n``. A traced n above ``most``, the length of a schedule, is not valid."""
-        valid = generation.holds(n) & (n <= most)
+        valid = checks.generation.holds(n) & (n <= most)
         xp: Any = jnp if is_traced(n) else np
         whole = xp.where(valid, n, 0).astype(np.int32)
         wanted = (jnp.sort if is_traced(n) else np.unique)(whole.ravel())

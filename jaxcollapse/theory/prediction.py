@@ -10,7 +10,6 @@ from jaxtyping import Array
 from ..model import Problem, Workflow, checks
 from . import arguments
 from .coverage import Lineage
-from .generations import generation
 from .stage import Parts, Stage, downstream
 
 
@@ -60,7 +59,7 @@ def decompose(
 ) -> Decomposition:
     """``risk`` split into bias, variance and collapse, with ρ beside them: equation (19)."""
     lineage, *grid = _checked(problem, chain, n, T, lam, real_fraction)
-    n = generation("n", n)
+    n = checks.generation("n", n)
     unit = arguments.staged(Lineage.of(problem, chain, n + (n == 0)), grid[0].dtype)
     return _decompose(lineage, unit, *grid)
 

@@ -8,7 +8,6 @@ import numpy as np
 from ..model import Chain, Problem, checks
 from . import arguments
 from .coverage import require_theory
-from .generations import generation
 from .optimum import optimal_lambda
 from .prediction import risk
 
@@ -53,7 +52,7 @@ def required_real_fraction(
     checks.choice("where", where, ("downstream", "generators", "both"))
     if where != "downstream" and type(chain) is not Chain:
         raise ValueError(f"where={where!r} needs a Chain, not {type(chain).__name__}")
-    grid = {"n": generation("n", n), "T": checks.size("T", T)}
+    grid = {"n": checks.generation("n", n), "T": checks.size("T", T)}
     grid["lam"] = np.array(np.nan) if lam is None else arguments.ridge(lam, T)
     grid["target"] = checks.non_negative("target", target)
     arguments.broadcast(**grid)

@@ -14,7 +14,6 @@ from ..model import Problem, checks
 from ..model.numerics import Values
 from . import arguments
 from .coverage import Lineage, require_theory
-from .generations import generation
 from .optimum import best_ridge, fitted_risk
 from .ranges import Range, ranges, setting_of
 
@@ -63,7 +62,7 @@ def optimize(
         bounds: (low, high) by name. ``sigma0`` and ``T0`` need them. Otherwise ridges range from
             0 to inf, and shares from 0 to 1.
     """
-    n = checks.integer("n", n, generation)
+    n = checks.integer("n", n, checks.generation)
     require_theory(chain)
     dtype = arguments.known(problem, chain=chain, n=n, T=T, lam=lam, real_fraction=real_fraction)
     names = (over,) if isinstance(over, str) else tuple(over)

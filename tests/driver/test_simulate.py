@@ -52,6 +52,13 @@ def test_new_values_compile_nothing(caplog):
     assert "Compiling" not in caplog.text
 
 
+def test_a_chain_that_a_float32_program_has_read_still_runs_in_float64():
+    chain = jc.Chain([20, 30], [0.2, 0.3])
+    single = jax.jit(lambda x: x * chain.sigma0)
+    assert single(1.0).dtype == np.float32
+    assert simulate(chain=chain)["risk"].equals(simulate(chain=chain.replace())["risk"])
+
+
 def test_a_schedule_gives_each_T_its_own_ridge():
     result = simulate(lam=jc.Schedule([0.5, 1.0], scale=2))
     want = simulate(lam=[2 / 30, 1.0])["risk"].sel(T=30, lam=2 / 30)

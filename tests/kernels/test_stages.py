@@ -1,15 +1,17 @@
-import re
-
 import jax
 import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
 
 import jaxcollapse as jc
+from jaxcollapse.driver.experiment import Options
+from jaxcollapse.driver.grid import Grid
+from jaxcollapse.driver.kernel import experiment
 from jaxcollapse.kernel_ridge.stages import Assess, Setting, Teach
 from jaxcollapse.kernels import RBF, Polynomial, predict, relabel, sample_risk
 from jaxcollapse.model.numerics import cast
 from tests.kernels.reference import GAMMA, SMALL, assert_same_mean, literal_risk
+from tests.lowering import assert_lowers, assert_seed_lowers
 
 KERNEL = RBF(GAMMA)
 GENERATORS = {"T0": 24, "sigma0": 0.6, "lam0": 2e-3}
@@ -113,13 +115,9 @@ def test_it_lowers_for_accelerators_in_full_precision():
             for kernel in (KERNEL, mixed)
         ]
 
-    keys = jax.random.split(jax.random.key(0))
-    export = jax.export.export(jax.jit(jax.vmap(risks)), platforms=["cuda", "tpu"])
-    text = export(keys).mlir_module()
-    products = re.findall(r"stablehlo\.dot_general.*", text)
-    assert products
-    assert all("HIGHEST" in line for line in products)
-    assert "callback" not in text
+    assert_lowers(jax.vmap(risks), jax.random.split(jax.random.key(0)))
+    options = Options(4, 0, precision="float32")
+    assert_seed_lowers(experiment(SETTING, CHAIN, Grid.of([0, 2], 9, [0.0, 0.1]), options))
 
 
 @pytest.mark.parametrize(
