@@ -51,7 +51,7 @@ class Generators(NamedTuple):
     workflow: str = _chain("--workflow", "chain", "chain, accumulate or blend.")
     T0: Numbers = _chain("--T0", None, "Rows per generator.", counts, show_default="600")
     sigma0: Numbers = _chain("--sigma0", "0.2", "Noise on synthetic labels (s.d.).", values)
-    lam0: Numbers = _chain("--lam0", "0", "The generators' ridge.", values)
+    lam0: Numbers = _chain("--lam0", None, "Their ridge: 0, or 1e-3 for a kernel.", values)
     real_fraction0: Numbers = _chain("--real-fraction0", None, "chain: share of real rows.", values)
     weight: Numbers = _chain("--weight", None, "blend: weight of the real labels.", values)
     subsample: int | None = _chain("--subsample", None, "accumulate: rows to fit on.", whole)

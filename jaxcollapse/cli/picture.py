@@ -27,11 +27,13 @@ def draw(
     """One plot, or one for each value of an axis that the plot has no room for."""
     cells = Cells.of(result)
     optimum = "question" in result.attrs
+    if checks.choice("--kind", kind, KINDS) == "auto" and (over or best):
+        kind = "risk"
     if over is None and (best or optimum):
         over = "lam"
     axis, over, _ = cells.along(over)
     others = sorted(set(cells.varying) - {axis}, key=lambda name: (cells.sizes[name], name == "n"))
-    if checks.choice("--kind", kind, KINDS) == "auto":
+    if kind == "auto":
         many = bool(others) and cells.sizes[others[-1]] > MOST_CURVES
         kind = "map" if many and cells.sizes[axis] > 1 else "risk"
         if optimum and len(others) == 2 and cells.sizes[others[0]] > 3:

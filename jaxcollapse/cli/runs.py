@@ -55,8 +55,12 @@ def kernel(
     function, data = _kernel(choice), together(lambda: _data(source))
     (pool, columns), held_out = data.X.shape, len(data.X_test)
     subject = f"{choice.kernel} kernel, {columns:,} features, {pool:,} + {held_out:,} test rows"
-    sizes = min(600, max(pool // 2, 1)), min(1000, pool)
-    case = setting.case(None, subject, generators, downstream, sizes)
+    generators = generators._replace(
+        T0=generators.T0 or [min(600, max(pool // 2, 1))],
+        lam0=generators.lam0 or [1e-3],  # with no ridge, rounding decides a smooth kernel's fit
+    )
+    downstream = downstream._replace(T=downstream.T or [min(1000, pool)])
+    case = setting.case(None, subject, generators, downstream)
     attrs = {"kernel": record.describe(function), "data_sha256": checksum(data)}
     case = dataclasses.replace(case, attrs=attrs)
     if task == "simulate":

@@ -79,20 +79,19 @@ def case(
     subject: str,
     generators: flags.Generators,
     down: flags.Downstream,
-    sizes: tuple[int, int] = (600, 1000),
 ) -> Case:
-    """Any case. ``sizes`` are the defaults of T0 and T."""
+    """Any case."""
     if down.lam and down.ell:
         raise ValueError("--lam and --ell both set the ridge: give one")
     n, T, ridges = (
         list(dict.fromkeys(axis))
-        for axis in (down.n, down.T or [sizes[1]], down.ell or down.lam or [1e-3])
+        for axis in (down.n, down.T or [1000], down.ell or down.lam or [1e-3])
     )
     needed = ROW_BYTES * len(n) * len(T) * len(ridges)
     memory.require(needed, memory.free_on_host(), "the table", "ask for fewer n, T or lam")
     lam = Schedule(ridges) if down.ell else ridges
     grid = Grid.of(n, T, lam)
-    chain = _workflow(generators._replace(T0=generators.T0 or [sizes[0]]))
+    chain = _workflow(generators._replace(T0=generators.T0 or [600]))
     chain.check(int(grid.n.max()))
     sigma = float(checks.non_negative("sigma", down.sigma))
     real = float(checks.fraction("--real-fraction", down.real_fraction))

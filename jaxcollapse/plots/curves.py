@@ -116,3 +116,5 @@ def _scale(ax: Axes, risks: np.ndarray, name: str) -> None:
     linear_n = name == "n" and ax.get_xscale() == "linear"
     if len(risks) and risks.min() > 0 and risks.max() > (1000 if linear_n else 8) * risks.min():
         ax.set_yscale("log")
+    elif len(risks) and np.ptp(risks) < 1e-6 * risks.max():  # do not magnify rounding
+        ax.update_datalim([(0, 0)], updatex=False)

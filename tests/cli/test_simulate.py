@@ -76,10 +76,10 @@ def test_csv_is_the_library_s(command):
 def test_a_saved_run_is_redrawn_in_every_way(command):
     command(f"{RUN} --out run.nc")
     pictures = set()
-    for flags in "--over n --T 30", "--kind map --n 2", "--kind lambda-map", "--kind split --T 30":
+    for flags in "--over n --T 30", "--kind map --n 2", "--kind split --T 30":
         command(f"plot run.nc {flags}")
         pictures.add(Path("run.png").read_bytes())
-    assert len(pictures) == 4
+    assert len(pictures) == 3
     assert "no n = 3, only 0, 2" in command.refusal("plot run.nc --n 3")
 
 

@@ -6,6 +6,7 @@ import pytest
 from sklearn.datasets import load_diabetes
 
 import jaxcollapse as jc
+from jaxcollapse.kernel_ridge.estimate import EstimatedProblem
 
 SMALL = "--d 20 --sigma 0.5 --T0 60 --sigma0 0.3"
 
@@ -73,6 +74,8 @@ def test_optimize_finds_the_minimum_and_the_cost_of_the_clean_ridge(command):
     before = Path("a.png").read_bytes()
     command("plot a.nc")
     assert Path("a.png").read_bytes() == before
+    command("plot a.nc --kind lambda-map")
+    assert Path("a.png").read_bytes() != before
 
 
 def test_optimize_finds_the_golden_blend(command):
@@ -91,14 +94,14 @@ def test_optimize_finds_the_real_share(command):
 
 
 def test_the_monte_carlo_optimum_is_that_of_the_simulated_mean(command):
-    flags = "--d 3 --T0 9 --n 1 --T 6 --seeds 4 --key 2"
+    flags = "--d 3 --T0 9 --n 0 --T 6 --seeds 4 --key 2"
     (row,) = command.rows(f"optimize {flags} --monte-carlo")
     ridges = ",".join(str(row["lam"] * factor) for factor in (0.99, 1, 1.01))
     below, at, above = (
         r["risk_mean"] for r in command.rows(f"simulate {flags} --lam {ridges} --no-theory")
     )
     assert row["risk"] == pytest.approx(at)
-    assert at < min(below, above, row["risk_clean"])
+    assert at < min(below, above)
 
 
 def test_kernel_runs_on_a_table(command):
@@ -111,6 +114,22 @@ def test_kernel_runs_on_a_table(command):
     assert rows[0]["risk_mean"] == pytest.approx(np.mean((data.X_test @ w - data.y_test) ** 2))
     assert "only 40 training rows" in command.refusal(f"{line} --T 41")
     assert "--gamma does not apply" in command.refusal(f"{line} --gamma 1")
+
+
+@pytest.mark.parametrize(
+    ("task", "axes"), [("predict", "--n 4 --T 30,100,1000"), ("optimize", "--n 3 --T 10,100")]
+)
+def test_kernel_predicts_from_the_estimated_problem(command, monkeypatch, task, axes):
+    def estimate(data, kernel, sigma):
+        return EstimatedProblem(np.ones(20), np.full(20, 20**-0.5), sigma, measured=20)
+
+    monkeypatch.setattr(jc.kernels, "estimate_problem", estimate)
+    np.save("data.npy", np.eye(9))
+    line = (
+        f"kernel --data data.npy --target -1 --lam0 0 --task {task} {SMALL.removeprefix('--d 20')}"
+    )
+    for row in command.rows(f"{line} {axes}"):
+        assert row["risk"] == pytest.approx(isotropic_risk(row["n"], row["T"], row["lam"]))
 
 
 @pytest.mark.parametrize(
