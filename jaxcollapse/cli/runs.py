@@ -102,7 +102,7 @@ def _run(
         **flags.given(seeds),
         **run._asdict(),
     )
-    runs = f"{result.attrs['seeds']:,} seeds, key {result.attrs['key']}"
+    runs = f"seeds = {result.attrs['seeds']:,}, key = {result.attrs['key']}"
     files.deliver(result, output, [*case.heading(), runs], saved=True)
 
 

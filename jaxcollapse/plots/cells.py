@@ -24,7 +24,7 @@ class Cells:
         result = result.drop_dims("seed", errors="ignore")
         if "ridge" not in result.coords:
             result = result.assign_coords(ridge=result["lam"].variable.to_base_variable())
-        if stray := set(result.dims) - {*CELL, "mode"}:
+        if stray := set(result[cls(result).risk].dims) - set(CELL):
             raise ValueError(f"result has an axis {stray.pop()!r}: select one value of it")
         if 0 in result.sizes.values():
             raise ValueError("result is an empty selection")

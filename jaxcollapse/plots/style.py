@@ -52,7 +52,8 @@ def axes(ax: Axes | None = None) -> Axes:
 def share_legend(figure: Figure, ax: Axes) -> None:
     """Move one panel's legend below all the panels."""
     if legend := ax.get_legend():
-        keys, texts = legend.legend_handles, [text.get_text() for text in legend.texts]
+        keys = [handle for handle in legend.legend_handles if handle is not None]
+        texts = [text.get_text() for text in legend.texts]
         legend.remove()
         figure.legend(keys, texts, loc="outside lower center", ncols=len(keys), **LEGEND)
 

@@ -1,12 +1,12 @@
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_diabetes
 
 import jaxcollapse as jc
-from jaxcollapse.kernel_ridge.estimate import EstimatedProblem
 
 SMALL = "--d 20 --sigma 0.5 --T0 60 --sigma0 0.3"
 
@@ -121,8 +121,10 @@ def test_kernel_runs_on_a_table(command):
 )
 def test_kernel_predicts_from_the_estimated_problem(command, monkeypatch, task, axes):
     def estimate(data, kernel, sigma):
-        return EstimatedProblem(np.ones(20), np.full(20, 20**-0.5), sigma, measured=20)
+        return jc.Problem.isotropic(20, sigma)
 
+    fit = SimpleNamespace(ranks=(1, 9), beta=1.5, r=0.25)
+    monkeypatch.setattr(jc.Problem, "exponents", fit, raising=False)
     monkeypatch.setattr(jc.kernels, "estimate_problem", estimate)
     np.save("data.npy", np.eye(9))
     line = (

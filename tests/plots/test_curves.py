@@ -83,6 +83,13 @@ def test_many_generations_get_a_colour_bar():
     assert ax.figure.axes[1].get_yticklabels()[-1].get_text() == "$n = 39$"
 
 
+def test_a_variable_on_another_axis_is_no_obstacle():
+    result = made_up(n=1, T=10).assign(weight=("generation", [0.5, 0.6]))
+    assert len(plots.risk(result).containers) == 1
+    with pytest.raises(ValueError, match="'sigma': select one"):
+        plots.risk(result.expand_dims(sigma=2))
+
+
 def test_the_given_axes_is_used_and_no_setting_changes():
     before, (_, ax) = dict(matplotlib.rcParams), plt.subplots()
     assert plots.risk(made_up(), ax) is ax
