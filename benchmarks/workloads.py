@@ -95,10 +95,11 @@ def _dense(d: int, T: int, seeds: int, rivals: dict[str, Any]) -> Workload:
     return _monte_carlo(chain_job(d, T, 2), seeds, rivals, flops=flops, draws=d**2 / 2)
 
 
-def _wide(d: int, T: int, seeds: int) -> Workload:
-    """Eleven dual Gram matrices, and one fit in d dimensions per generation and λ."""
-    cost = {"flops": 11 * T * T * d + 2 * 11 * len(LAMS) * T * d, "draws": 11 * T * d}
-    return _monte_carlo(chain_job(d, T, 1, T), seeds, {"NumPy": (peers.tuned_numpy, 1)}, **cost)
+def _wide(d: int, T: int, T0: int, seeds: int) -> Workload:
+    """A dual Gram matrix for each stage with T < d, and one fit in d dimensions per teacher and λ."""
+    stages, teachers = (11, 11) if T0 < d else (1, 2)
+    cost = {"flops": (stages * T + 2 * teachers * len(LAMS)) * T * d, "draws": stages * T * d}
+    return _monte_carlo(chain_job(d, T, 1, T0), seeds, {"NumPy": (peers.tuned_numpy, 1)}, **cost)
 
 
 def _literal(d: int, T: int, seeds: int, rivals: dict[str, Any]) -> Workload:
@@ -190,7 +191,8 @@ def catalogue(quick: bool) -> dict[str, Callable[[], Workload]]:
         "power-law": partial(_dense, d, size(10**4, 1000), seeds, both),
         "large-T": partial(_dense, d, size(10**6, 10**4), seeds, numpy_alone),
         "large-d": partial(_isotropic, size(10**5, d), size(3 * 10**5, 200), size(16, 32), {}),
-        "wide": partial(_wide, size(20_000, 200), size(100, 20), size(16, 32)),
+        "wide": partial(_wide, size(2048, 200), size(100, 20), size(4096, 400), seeds),
+        "wide-chain": partial(_wide, size(20_000, 200), size(100, 20), size(100, 20), size(16, 32)),
         "literal": partial(_literal, d, size(1000, 200), size(64, 32), both),
         "accumulate": partial(_accumulate, size(100, d), size(100, 32)),
         "surface": partial(_theory, "surface", d, size(100, 6)),

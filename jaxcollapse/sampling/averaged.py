@@ -24,11 +24,11 @@ def dense_gains(system: System, lams: Float[Array, " lam"], spectral: bool) -> G
         values, basis = lapack.eigh(system.kernel())
         response = matmul(basis.T, system.R * system.spectrum)
         labels = matmul(system.residuals, basis)
-        overlap, shrink = matmul(response, response.T), 1 / (values + lams[:, None])
+        overlap, shrink = matmul(response, response.T), 1 / (values + system.T * lams[:, None])
         coupled = matmul(shrink, overlap * matmul(labels.T, labels))
         return matmul(shrink**2, jnp.diagonal(overlap)), (coupled * shrink).sum(axis=1)
 
-    units = jnp.diag(system.live).astype(lams.dtype), jnp.zeros_like(system.R)
+    units = jnp.diag(system.live).astype(lams.dtype), 0 * system.signals
     impulses = eqx.tree_at(lambda s: (s.residuals, s.signals), system, units)
 
     def gains(lam: Array) -> Gains:

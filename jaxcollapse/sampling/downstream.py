@@ -49,25 +49,26 @@ class Downstream(eqx.Module):
         assert coefficients is not None
         risk = _quadratic(coefficients, gram)
         if self.average:
-            risk += self._means(teachers, *averaged.bidiagonal_gains(design, self.lam))
+            noise_gain, teacher_gain = averaged.bidiagonal_gains(design, self.lam)
+            risk += self._means(teachers, noise_gain / self.T, teacher_gain)
         return risk
 
     def _dense(self, rows: Array, span: Array, noise: Array, teachers: Teachers) -> Array:
         learner = ReducedLearner(self.world, self.source, self.route)
         design = learner.draw(rows, self.T, self.real_fraction)
-        synthetic = jnp.where(design.real[:, None], 0, design.X)
         vectors, coefficients = self._span(span, teachers, self.world.d)
-        noise = self._sigma * learner.noise(noise, design)
-        labels = jnp.concatenate([noise[None], matmul(vectors, synthetic.T)])
-        u = errors(self.route, learner.system(design, labels), self.lam)
+        taught = jnp.where(design.real, 0, matmul(vectors, design.X.T))
+        noise, signal = self._sigma * learner.noise(noise, design)[None], self.world.signal[None]
         if coefficients is None:
-            risk = ((u[:, :1] + u[:, 1:]) ** 2).sum(axis=-1).T
+            u = errors(self.route, learner.system(design, noise + taught, signal), self.lam)
+            risk = (u * u).sum(axis=-1).T
         else:
-            parts = list(u.swapaxes(0, 1))
-            gram = jnp.array([[(a * b).sum(axis=-1) for a in parts] for b in parts])
+            parts = jnp.concatenate([noise, taught]), jnp.pad(signal, ((0, len(taught)), (0, 0)))
+            u = errors(self.route, learner.system(design, *parts), self.lam).swapaxes(0, 1)
+            gram = jnp.array([[(a * b).sum(axis=-1) for a in u] for b in u])
             risk = _quadratic(coefficients, gram)
         if self.average:
-            system = learner.system(design, synthetic.T)
+            system = learner.system(design, jnp.where(design.real, 0, design.X.T), signal)
             risk += self._means(teachers, *averaged.dense_gains(system, self.lam, self.spectral))
         return risk
 
@@ -83,7 +84,7 @@ class Downstream(eqx.Module):
         return 0.0 if self.average else self.world.sigma
 
     def _means(self, teachers: Teachers, noise_gain: Array, teacher_gain: Array) -> Array:
-        total = self.world.sigma**2 / self.T * noise_gain
+        total = self.world.sigma**2 * noise_gain
         if isinstance(teachers, Spherical):
             return total + teachers.radius[:, None] ** 2 / self.world.rank * teacher_gain
         return total[None]

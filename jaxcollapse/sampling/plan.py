@@ -17,6 +17,7 @@ from .whitened import Whitened, whiten
 ROUTES = ("auto", "bidiagonal", "doubling", "tridiagonal", "iterative", "cholesky", "qr")
 BUILT_IN = (Chain, Blend, Accumulate)  # by exact type: a subclass may have steps of its own
 FEW_SIGNS = 80  # more ±1 rows than this are dependent with a chance under 1e-15
+LARGE_D = 2048  # from here on, wasted arithmetic costs more than another compiled program
 LARGEST_LITERAL = 2 * 10**9  # rows are counted in 32 bits
 
 
@@ -89,6 +90,8 @@ class Planner:
         stages = set(zip(sizes, lams, strict=True))
         safe = all(self._fits(conditioning.scaled, *stage) for stage in stages)
         route = "cholesky" if safe and not source.singular and self.route != "qr" else "qr"
+        if route == "cholesky" and all(self._mild(*stage) for stage in stages):
+            route = "unrefined-cholesky"
         return made("reduced", source, route=route)
 
     def downstream(self, T: np.ndarray, lam: np.ndarray, real_fraction: float) -> list[Downstream]:
@@ -135,6 +138,8 @@ class Planner:
         else:
             wanted = ["tridiagonal"] * (self.platform == "cpu") + ["iterative", "cholesky", "qr"]
         route = next(route for route in wanted if accurate[route])
+        if route in ("tridiagonal", "cholesky") and self._mild(T, lams.min()):
+            return f"unrefined-{route}"
         return "dual-tridiagonal" if route == "tridiagonal" and not tall else route
 
     def _source(self, name: str, sizes: np.ndarray, real_fraction: Any) -> Source:
@@ -157,10 +162,16 @@ class Planner:
     def _few_signs(self, sizes: np.ndarray) -> bool:
         return isinstance(self.features, Rademacher) and bool(sizes.min() <= FEW_SIGNS)
 
+    def _mild(self, T: float, lam: float) -> bool:
+        """Whether T ≪ d and a dual solve is accurate as it is: its error goes as the square."""
+        wide = max(8 * T, LARGE_D) <= self.world.d
+        return wide and self._fits(lambda *stage: conditioning.plain(*stage) ** 2, T, lam)
+
     def _fits(self, bound: Any, T: float, lam: float) -> bool:
         return bool(bound(self.world.spectrum, T, lam) <= conditioning.LIMIT[np.dtype(self.dtype)])
 
 
 def _padded(T: float, d: float, least: int) -> int:
-    """Rows for a design of size T: a power of two, so that nearby sizes share one program."""
-    return int(min(d, max(least, 1 << (int(T) - 1).bit_length())))
+    """Rows for a design of size T, rounded up so that nearby sizes share one program."""
+    step = max(least, 1 << (int(T) - 1).bit_length()) // (16 if LARGE_D <= d < np.inf else 1)
+    return int(min(d, max(least, -(-T // step) * step)))

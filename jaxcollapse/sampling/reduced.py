@@ -46,15 +46,20 @@ class ReducedLearner(Learner):
     def predict(self, model: Array, design: Design) -> Array:
         return matmul(design.X, model)
 
-    def system(self, design: Design, labels: Array) -> System:
-        """The ridge problem for several rows of labels; the first carries the signal."""
+    def label(self, key: PRNGKeyArray, design: Design, teacher: Array, sigma0: Values) -> Array:
+        """True labels are zero here, which saves a pass over the design."""
+        noise = jnp.where(design.real, self.sigma, sigma0) * self.noise(key, design)
+        return jnp.where(design.real, 0, self.predict(teacher, design)) + noise
+
+    def system(self, design: Design, labels: Array, signals: Array) -> System:
+        """The ridge problem for several rows of labels."""
         R, live = design.X, design.live
         if not self.source.triangular:
             R, labels, live = triangulate(design, labels, self.source.singular)
-        return System.of(self.world.spectrum, R, live, design.T, labels, self.world.signal)
+        return System.of(self.world.spectrum, R, live, design.T, labels, signals)
 
     def fit(self, design: Design, labels: Array, lam: Values = 0.0) -> Array:
-        system = self.system(design, labels[None])
+        system = self.system(design, labels[None], self.world.signal[None])
         return errors(self.route, system, self.world.ridge(lam)[None])[0, 0]
 
     def empty_pool(self, like: Design, n: int) -> Pool:

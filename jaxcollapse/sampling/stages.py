@@ -69,7 +69,7 @@ def _ridge(X: Array, y: Array, lam: Array, T: Array) -> Array:
         Z, y = matmul(basis.T, Z), matmul(y, basis)
     R, labels, live = triangulate(Design.of(Z, jnp.asarray(len(Z), Z.dtype)), y[None], True)
     lams = jnp.where(lam == jnp.inf, 0, lam).ravel() / top / top
-    u = errors("qr", System.of(spectrum, R, live, T, labels, zero), lams)[:, 0]
+    u = errors("qr", System.of(spectrum, R, live, T, labels, zero[None]), lams)[:, 0]
     w = (u / scale)[:, jnp.argsort(order)].reshape(*lam.shape, -1)
     return poison(jnp.where(lam[..., None] == jnp.inf, 0, w), lam[..., None] >= 0)
 

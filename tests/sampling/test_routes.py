@@ -31,9 +31,10 @@ def example(T, span, noise):
     rng = np.random.default_rng(T % 1000)
     dof = np.maximum(T - np.arange(D), 0)
     R = np.triu(rng.standard_normal((D, D)), 1) + np.diag(rng.chisquare(dof + 1e-9) ** 0.5)
+    R[dof == 0] = 0
     spectrum = np.logspace(0, -span, D)
     signal = spectrum**0.5 * rng.standard_normal(D)
-    return spectrum, R, dof > 0, float(T), noise * rng.standard_normal((1, D)), signal
+    return spectrum, R, dof > 0, float(T), noise * rng.standard_normal((1, D)), signal[None]
 
 
 @pytest.mark.parametrize("route", ["qr", "cholesky", "tridiagonal", "iterative"])
@@ -55,7 +56,7 @@ def test_a_route_is_accurate_wherever_the_planner_allows_it(route, precision):
                 got = np.asarray(solve(stage.route, system, jnp.asarray(lams)))[:, 0]
                 parts = system.R, system.spectrum, system.residuals[0], system.signals[0]
                 for u, lam in zip(got, lams, strict=True):
-                    want = precise_error(*(np.asarray(x, float) for x in parts), lam)
+                    want = precise_error(*(np.asarray(x, float) for x in parts), lam * T)
                     eps = np.finfo(precision).eps
                     limit = (1e-4 if precision == "float32" else 1e-9) * np.linalg.norm(want)
                     assert np.linalg.norm(u - want) <= limit + 100 * eps**2, (T, span, noise, lam)
@@ -104,7 +105,8 @@ def test_theorem_4_2_traces(T, x64):
     system = System.of(*map(jnp.asarray, (spectrum, R, live, T, R.T, signal)))
     for spectral in True, False:
         got = jax.jit(averaged.dense_gains, static_argnums=2)(system, lams, spectral)
-        np.testing.assert_allclose(got, traces(np.asarray(system.R), spectrum), rtol=1e-8)
+        want = traces(R / T**0.5, spectrum) / np.array([[T], [1]])
+        np.testing.assert_allclose(got, want, rtol=1e-8)
     design = Bidiagonal.draw(jax.random.key(1), jnp.asarray(T), D, D)
     want = traces(np.diag(design.a) + np.diag(design.b[:-1], 1), np.ones(D))
     np.testing.assert_allclose(jax.jit(averaged.bidiagonal_gains)(design, lams), want, rtol=1e-8)
@@ -127,6 +129,15 @@ def test_forced_routes_give_the_same_seeds():
     for route in "tridiagonal", "iterative":
         got = jc.simulate(problem, chain, **grid, route=route)["risk"]
         np.testing.assert_allclose(got, want, rtol=1e-10)
+
+
+def test_wide_designs_need_no_refinement_on_a_mild_spectrum():
+    problem, chain = jc.Problem.power_law(3000, 1, 0.4, 0.0), jc.Chain(20, 0.0)
+    (stage,) = Planner(problem).downstream(np.array([20]), np.zeros((1, 4)), 0.0)
+    assert stage.route == "unrefined-tridiagonal"
+    job = problem, chain, [0, 2], 20, [0, 1e-4, 0.1, np.inf], 2
+    got, want = (jc.simulate(*job, route=route, theory=False)["risk"] for route in ("auto", "qr"))
+    np.testing.assert_allclose(got, want, rtol=1e-11)
 
 
 def test_an_inaccurate_route_is_refused():

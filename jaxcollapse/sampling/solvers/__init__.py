@@ -1,6 +1,6 @@
 """Equation (5) on a triangular design, by one of several routes that give the same answer."""
 
-from .ridge import DENSE_ROUTES, errors
+from .ridge import errors
 from .system import System
 
-__all__ = ["DENSE_ROUTES", "System", "errors"]
+__all__ = ["System", "errors"]

@@ -15,41 +15,45 @@ from .. import lapack
 from .system import Errors, System
 
 
-def cholesky(system: System, lams: Float[Array, " lam"]) -> Errors:
+def cholesky(system: System, shifts: Float[Array, " lam"], refine: bool = True) -> Errors:
     """Factor the kernel matrix. Fast, but it squares the condition number of the white design."""
     kernel = system.kernel()
     identity = jnp.eye(len(kernel), dtype=kernel.dtype)
-    return _for_each(system, lams, lambda lam: lapack.cholesky(kernel + lam * identity))
+    return _for_each(
+        system, shifts, lambda shift: lapack.cholesky(kernel + shift * identity), refine
+    )
 
 
-def qr(system: System, lams: Float[Array, " lam"]) -> Errors:
-    """Get the same factor from [Σ^½ Rᵀ; √λ I], without squaring. Right for any design."""
+def qr(system: System, shifts: Float[Array, " lam"]) -> Errors:
+    """Get the same factor from [Σ^½ Rᵀ; √(λ T) I], without squaring. Right for any design."""
     fixed = jax.lax.stop_gradient(system)
     columns = (fixed.R * jnp.sqrt(fixed.spectrum)).T
 
-    def factor(lam: Array) -> Array:
-        penalty = jnp.diag(jnp.sqrt(jnp.where(system.live, lam, 1)))
+    def factor(shift: Array) -> Array:
+        penalty = jnp.diag(jnp.sqrt(jnp.where(system.live, shift, 1)))
         return lapack.r_factor(jnp.concatenate([columns, penalty])).T
 
-    return _for_each(system, lams, factor)
+    return _for_each(system, shifts, factor, True)
 
 
-def _for_each(system: System, lams: Array, factor: Callable[[Array], Array]) -> Errors:
-    def errors(lam: Array) -> Array:
-        L = factor(jax.lax.stop_gradient(lam))
+def _for_each(
+    system: System, shifts: Array, factor: Callable[[Array], Array], refine: bool
+) -> Errors:
+    def errors(shift: Array) -> Array:
+        L = factor(jax.lax.stop_gradient(shift))
 
         def apply(alpha: Array) -> Array:
-            shift = jnp.where(system.live, lam, 1)
-            return matmul(matmul(alpha, system.R) * system.spectrum, system.R.T) + shift * alpha
+            diagonal = jnp.where(system.live, shift, 1)
+            return matmul(matmul(alpha, system.R) * system.spectrum, system.R.T) + diagonal * alpha
 
         def solve(rows: Array) -> Array:  # differentiated implicitly, so λ = 0 is no exception
             return jax.lax.custom_linear_solve(
                 apply, rows, lambda _, b: lapack.cholesky_solve(L, b), symmetric=True
             )
 
-        return system.dual_errors(solve, lam)
+        return system.dual_errors(solve, shift, refine)
 
-    if len(lams) == 1:
-        return errors(lams[0])[None]
-    in_turn, at_once = lambda lams: jax.lax.map(errors, lams), jax.vmap(errors)
-    return jax.lax.platform_dependent(lams, cpu=in_turn, default=at_once)
+    if len(shifts) == 1:
+        return errors(shifts[0])[None]
+    in_turn, at_once = lambda shifts: jax.lax.map(errors, shifts), jax.vmap(errors)
+    return jax.lax.platform_dependent(shifts, cpu=in_turn, default=at_once)

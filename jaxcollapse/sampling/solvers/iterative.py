@@ -1,6 +1,6 @@
 """Conjugate gradients for T well above d: nothing but matrix products, which suits accelerators.
 
-With Rᵀ R = I + E and g = s / (s + λ), the error is u0 + √g x, where u0 is the answer for E = 0 and
+With Rᵀ R / T = I + E and g = s / (s + λ), the error is u0 + √g x, where u0 is the answer for E = 0 and
 (I + √g E √g) x = -√g E u0. That matrix is no worse conditioned than Rᵀ R, whatever Σ and λ, so
 each step gains a factor of about √(T / d).
 """
@@ -14,12 +14,12 @@ from ..products import gram
 from .system import Errors, System
 
 
-def conjugate_gradients(system: System, lams: Float[Array, " lam"]) -> Errors:
+def conjugate_gradients(system: System, shifts: Float[Array, " lam"]) -> Errors:
     """Iterate until every λ has converged to rounding. One that does not ends as NaN."""
-    s, lam, d = system.spectrum, lams[:, None, None], len(system.spectrum)
-    E = gram(system.R) - jnp.eye(d, dtype=s.dtype)
+    s, lam, d = system.spectrum, shifts[:, None, None] / system.T, len(system.spectrum)
+    E = gram(system.R) / system.T - jnp.eye(d, dtype=s.dtype)
     root = jnp.sqrt(s / (s + lam))
-    u0 = root**2 * matmul(system.residuals, system.R) - lam / (s + lam) * system.signals
+    u0 = root**2 * matmul(system.residuals / system.T, system.R) - lam / (s + lam) * system.signals
     size = abs(u0).max(axis=-1, keepdims=True)
     tolerance = (8 * jnp.finfo(s.dtype).eps) ** 2
 

@@ -1,17 +1,23 @@
 """The one entry to the dense routes."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from . import direct, iterative, tridiagonal
 from .system import Errors, System
 
-DENSE_ROUTES = {
+DENSE_ROUTES: dict[str, Callable[[System, Array], Errors]] = {
     "qr": direct.qr,
     "cholesky": direct.cholesky,
     "tridiagonal": tridiagonal.tall,
     "dual-tridiagonal": tridiagonal.wide,
     "iterative": iterative.conjugate_gradients,
+    # For T ≪ d on a mild spectrum, where little cancels and refinement would treble the work.
+    "unrefined-cholesky": partial(direct.cholesky, refine=False),
+    "unrefined-tridiagonal": partial(tridiagonal.wide, refine=False),
 }
 
 
@@ -23,5 +29,5 @@ def capped(lams: Array) -> Array:
 
 def errors(route: str, system: System, lams: Float[Array, " lam"]) -> Errors:
     """The whitened error of the fit for each λ, from 0 to inf, and each right-hand side."""
-    found = DENSE_ROUTES[route](system, capped(lams))
+    found = DENSE_ROUTES[route](system, capped(lams) * system.T)
     return jnp.where((lams == jnp.inf)[:, None, None], -system.signals, found)

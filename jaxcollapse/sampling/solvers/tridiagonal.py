@@ -29,30 +29,31 @@ class _Reduction:
         rest = unbatched_on_cpu(reflect)(self.reflections, self.taus, flat[:, 1:])
         return jnp.concatenate([flat[:, :1], rest], axis=1).reshape(rows.shape)
 
-    def solve(self, lam: Float[Array, "lam 1 1"], rows: Array) -> Float[Array, "lam m k"]:
-        """(J + λ)⁻¹ on each row. All λ are laid end to end as one system, for one LAPACK call."""
-        count, (m, k) = len(lam), rows.shape[-2:]
+    def solve(self, shift: Float[Array, "lam 1 1"], rows: Array) -> Float[Array, "lam m k"]:
+        """(J + shift)⁻¹ on each row. All λ are laid end to end as one system, for one LAPACK call."""
+        count, (m, k) = len(shift), rows.shape[-2:]
         below, above = (jnp.tile(jnp.pad(self.beside, ends), count) for ends in ((1, 0), (0, 1)))
         right = jnp.broadcast_to(rows, (count, m, k)).swapaxes(0, 1).reshape(m, -1)
         solve = unbatched_on_cpu(jax.lax.linalg.tridiagonal_solve)
-        solution = solve(below, (self.diagonal + lam).ravel(), above, right.T)
+        solution = solve(below, (self.diagonal + shift).ravel(), above, right.T)
         return solution.T.reshape(m, count, k).swapaxes(0, 1)
 
 
-def wide(system: System, lams: Float[Array, " lam"]) -> Errors:
+def wide(system: System, shifts: Float[Array, " lam"], refine: bool = True) -> Errors:
     """Reduce the k × k kernel matrix."""
-    reduction, lam = _Reduction(system.kernel()), lams[:, None, None]
+    reduction, shift = _Reduction(system.kernel()), shifts[:, None, None]
 
     def solve(rows: Array) -> Array:
-        return reduction.rotate(reduction.solve(lam, reduction.rotate(rows)), back=True)
+        return reduction.rotate(reduction.solve(shift, reduction.rotate(rows)), back=True)
 
-    return system.dual_errors(solve, lam)
+    return system.dual_errors(solve, shift, refine)
 
 
-def tall(system: System, lams: Float[Array, " lam"]) -> Errors:
-    """For T ≥ d, reduce the sample covariance S: (S + λ)(w - w0) = Xᵀ r - λ w0 cancels nothing."""
+def tall(system: System, shifts: Float[Array, " lam"]) -> Errors:
+    """For T ≥ d, reduce Xᵀ X: (Xᵀ X + λ T)(w - w0) = Xᵀ r - λ T w0 cancels nothing."""
     root = jnp.sqrt(system.spectrum)
-    reduction, lam = _Reduction(upper_gram(system.R * root).T), lams[:, None, None]
+    reduction, shift = _Reduction(upper_gram(system.R * root).T), shifts[:, None, None]
     moments = matmul(system.residuals, system.R) * root
-    moments, w0 = reduction.rotate(jnp.stack([moments, system.signals / root]))
-    return root * reduction.rotate(reduction.solve(lam, moments - lam * w0), back=True)
+    rotated = reduction.rotate(jnp.concatenate([moments, system.signals / root]))
+    moments, w0 = jnp.split(rotated, [len(moments)])
+    return root * reduction.rotate(reduction.solve(shift, moments - shift * w0), back=True)
