@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_info
 
-from jaxcollapse.driver.engine import cores
+from jaxcollapse.driver.sizing import cores
 from jaxcollapse.sampling.variates import normal
 
 PACKAGES = "jaxcollapse jax jaxlib numpy scipy scikit-learn himalaya torch cupy"

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import jaxcollapse as jc
-from jaxcollapse.driver.engine import cores
+from jaxcollapse.driver.sizing import cores
 
 from . import gpu_peers, kernels, peers
 from .peers import Job
@@ -96,8 +96,8 @@ def _dense(d: int, T: int, seeds: int, rivals: dict[str, Any]) -> Workload:
 
 
 def _wide(d: int, T: int, T0: int, seeds: int) -> Workload:
-    """A dual Gram matrix for each stage with T < d, and one fit in d dimensions per teacher and λ."""
-    stages, teachers = (11, 11) if T0 < d else (1, 2)
+    """A dual Gram matrix per stage with T < d, and a fit in d dimensions per teacher and λ."""
+    stages, teachers = (11, 11) if d > T0 else (1, 2)
     cost = {"flops": (stages * T + 2 * teachers * len(LAMS)) * T * d, "draws": stages * T * d}
     return _monte_carlo(chain_job(d, T, 1, T0), seeds, {"NumPy": (peers.tuned_numpy, 1)}, **cost)
 
@@ -142,7 +142,8 @@ def _theory(kind: str, d: int, side: int) -> Workload:
         ),
         "optimum": (lowest, lambda T, n: peers.scipy_lowest_risk(job.problem, job.chain, n, T)),
     }[kind]
-    compiled, stride = jax.jit(ours), side * side // 40 + 1
+    compiled = jax.jit(ours) if kind == "gradient" else ours
+    stride = side * side // 40 + 1
     cells = [(T, x) for T in axes[0] for x in axes[1]][::stride]
 
     def run() -> np.ndarray:
@@ -198,6 +199,6 @@ def catalogue(quick: bool) -> dict[str, Callable[[], Workload]]:
         "surface": partial(_theory, "surface", d, size(100, 6)),
         "gradient": partial(_theory, "gradient", d, size(100, 6)),
         "optimum": partial(_theory, "optimum", d, size(16, 3)),
-        "million-modes": partial(_theory, "surface", size(10**6, d), size(4, 6)),
+        "million-modes": partial(_theory, "surface", size(10**6, d), size(16, 6)),
         "kernel": partial(_kernel, quick),
     }

@@ -1,6 +1,5 @@
 """Runs batches of seeds on this process's devices."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,38 +14,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 from ..model.numerics import unseen
-from . import memory, programs
+from . import memory, programs, sizing
 from .experiment import Experiment, Options
-
-CPU_WORKING_SET = 16 * 2**20  # about a last-level cache, counted before fusion shrinks it
-WIDEST = {"cpu": 256, "accelerator": 2**16}
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def choose_width(platform: str, per_seed: int, free: int, share: int) -> int:
-    """Seeds per call on one device, of the ``share`` that one worker has to do there.
-
-    A CPU is fastest while the batch stays in cache. An accelerator wants all it can hold, with
-    two batches in flight and half left spare. Few widths occur, so that few programs are compiled.
-    """
-    if platform == "cpu":
-        most = min(CPU_WORKING_SET // per_seed, free // per_seed, share, WIDEST["cpu"])
-        return 4 ** ((max(most, 1).bit_length() - 1) // 2)
-    most = min(free // (4 * per_seed), 2 * share - 1, WIDEST["accelerator"])
-    return 2 ** (max(most, 1).bit_length() - 1)
 
 
 class Engine:
-    """Sizes the batches at once, or refuses the job; compiles and runs them on demand.
-
-    Attributes:
-        width: seeds per call on each device.
-        workers: threads that each keep one batch in flight. On a CPU they spread the work over
-            the cores; elsewhere one fetches results while the other's batch runs.
-    """
+    """Sizes the batches at once, or refuses the job; compiles and runs them on demand."""
 
     def __init__(self, experiment: Experiment, options: Options) -> None:
         self.dtype, self.shape = options.dtype, experiment.grid.shape
@@ -55,35 +28,29 @@ class Engine:
         self.key = programs.stream(options.key)
         self.streams = [programs.TEACH, *map(programs.stream, experiment.grid.T)]
         self.halves = [programs.Skeleton.of(m) for m in (experiment.teach, *experiment.assess)]
-        platform, count = self.devices[0].platform, len(self.devices)
         shared = {id(array): array.size for _, arrays in self.halves for array in arrays}
         free = memory.free_on(self.devices) - self.dtype.itemsize * sum(shared.values())
-        self.per_seed = per_seed = self._bytes_per_seed()
-        memory.require(per_seed, free, "one seed", "lower d, T, T0 or n, or ask for fewer lam")
-        workers = max(cores() // count, 1) if platform == "cpu" else 2
-        lanes = jax.process_count() * count * (workers if platform == "cpu" else 1)
-        share = -(-options.seeds // lanes)
-        self.width = min(options.batch_size or 0, share) or choose_width(
-            platform, per_seed, free, share
-        )
-        memory.require(self.width * per_seed, free, "one batch", "lower batch_size")
-        self.workers = min(workers, free // (self.width * per_seed))
+        self.per_seed = self._bytes_per_seed()
+        memory.require(self.per_seed, free, "one seed", "lower d, T, T0 or n, or ask for fewer lam")
+        per_device = -(-options.seeds // jax.device_count())
+        job = sizing.Job(self.per_seed, per_device, experiment.brief, options.batch_size)
+        self.size = sizing.choose(job, self.devices[0].platform, len(self.devices), free)
 
     @property
     def batch(self) -> int:
         """Seeds per call, over all local devices."""
-        return self.width * len(self.devices)
+        return self.size.width * self.size.rounds * len(self.devices)
 
     def map(self, starts: Iterable[int]) -> Generator[np.ndarray, None, None]:
         """The risk over (seed, n, T, λ) for the batch that begins at each start, in order."""
         placed = self._placed
         pending: deque[Future[np.ndarray]] = deque()
-        with _blas().limit(limits=1 if self.workers > 1 else None):
-            pool = ThreadPoolExecutor(self.workers)
+        with _blas().limit(limits=1 if self.size.workers > 1 else None):
+            pool = ThreadPoolExecutor(self.size.workers)
             try:
                 for start in starts:
                     pending.append(pool.submit(self._risks, placed, start))
-                    if len(pending) > 2 * self.workers:
+                    if len(pending) > 2 * self.size.workers:
                         yield pending.popleft().result()
                 while pending:
                     yield pending.popleft().result()
@@ -110,24 +77,18 @@ class Engine:
     @cached_property
     def _placed(self) -> list[tuple[Any, tuple[Any, ...]]]:
         """Each half's program, and its arrays on the devices. An array they share is sent once."""
-        sent: dict[int, jax.Array] = {}
-        everywhere = NamedSharding(self.mesh, PartitionSpec())
-
-        def send(array: Any) -> jax.Array:
-            if id(array) not in sent:
-                sent[id(array)] = jax.device_put(
-                    unseen(np.asarray(array, self._type_of(array))), everywhere
-                )
-            return sent[id(array)]
-
+        inputs = [
+            (arrays, self.key, stream)
+            for (_, arrays), stream in zip(self.halves, self.streams, strict=True)
+        ]
         with self._precision():
-            return [
-                (
-                    programs.compiled(skeleton, self.mesh, 1 if stream is programs.TEACH else 2),
-                    (list(map(send, arrays)), send(self.key), send(stream)),
-                )
-                for (skeleton, arrays), stream in zip(self.halves, self.streams, strict=True)
-            ]
+            distinct = {id(array): array for array in jax.tree.leaves(inputs)}
+            typed = {i: unseen(np.asarray(a, self._type_of(a))) for i, a in distinct.items()}
+            sent = jax.device_put(typed, NamedSharding(self.mesh, PartitionSpec()))
+        (teach, _), *downstream = self.halves
+        calls = [programs.compiled(teach, self.mesh, 1, 1)]
+        calls += [programs.compiled(half, self.mesh, 2, self.size.rounds) for half, _ in downstream]
+        return list(zip(calls, jax.tree.map(lambda array: sent[id(array)], inputs), strict=True))
 
     def _bytes_per_seed(self) -> int:
         def measure(skeleton: programs.Skeleton, arrays: list[Any], *teachers: Any) -> tuple:

@@ -30,6 +30,7 @@ class Experiment:
         theory: gives the prediction over (n, T, λ), or None. It is called under float64.
         infinite_mean: where, over (n, T, λ), the expectation is infinite.
         infinite_variance: the same for the variance.
+        brief: a seed that needs little memory also needs little time, so it can be batched freely.
         nan_cause: what to tell the user if a seed gives NaN.
     """
 
@@ -40,6 +41,7 @@ class Experiment:
     theory: Callable[[], Any]
     infinite_mean: Any = False
     infinite_variance: Any = False
+    brief: bool = False
     nan_cause: str = "a fit overflowed, or had no rows"
 
 

@@ -49,10 +49,13 @@ class Grid:
     def shape(self) -> tuple[int, int, int]:
         return len(self.n), len(self.T), self.ridge.shape[1]
 
-    def dataset(self) -> xr.Dataset:
+    def coords(self) -> dict[str, Any]:
         """The coordinates, with ``ridge`` among them."""
         ridge = ("T", "lam"), np.array(self.ridge)
-        return indexed(xr.Dataset(coords={"n": self.n, "T": self.T, "ridge": ridge, **self.labels}))
+        return {"n": self.n, "T": self.T, "ridge": ridge, **self.labels}
+
+    def dataset(self) -> xr.Dataset:
+        return indexed(xr.Dataset(coords=self.coords()))
 
 
 def indexed(result: xr.Dataset) -> xr.Dataset:

@@ -102,7 +102,8 @@ def experiment(
         checks.choice("route", route, ROUTES),
         options.seeds < FEW_SEEDS * jax.device_count(),
     )
-    assess = planner.downstream(grid.T, grid.ridge, real_fraction)
+    solves = 2 if planner.spherical(chain) else len(grid.n)
+    assess = planner.downstream(grid.T, grid.ridge, real_fraction, solves)
     teach = planner.generators(chain, grid.n, planar=assess[0].route in ISOTROPIC_ROUTES)
     inputs = xr.Dataset({"spectrum": ("mode", problem.spectrum), "w0": ("mode", problem.w0)})
     inputs.attrs = {
@@ -127,7 +128,12 @@ def experiment(
             tails.diverges(tails.MEAN, *case),
             tails.diverges(tails.VARIANCE, *case, averaged_chain),
         )
-    return Experiment(grid, teach, assess, inputs, predict, *infinite)
+    brief = not planner.literal and teach.sampler in (
+        "none",
+        "least-squares",
+        "mixed-least-squares",
+    )
+    return Experiment(grid, teach, assess, inputs, predict, infinite[0], infinite[1], brief)
 
 
 def rerun(saved: xr.Dataset | storage.PathLike, **changes: Any) -> xr.Dataset:

@@ -58,6 +58,12 @@ class Skeleton:
         alone = one(*jax.tree.map(lambda leaf: leaf[0], (seeds, *teachers)))
         return jax.tree.map(lambda leaf: leaf[None], alone)
 
+    def loop(self, rounds: int, arrays: Any, key: Any, stream: Any, *columns: Any) -> Any:
+        """Several batches, one after another."""
+        split = jax.tree.map(lambda leaf: leaf.reshape(rounds, -1, *leaf.shape[1:]), columns)
+        risks = jax.lax.map(lambda batch: self.batch(arrays, key, stream, *batch), split)
+        return risks.reshape(-1, *risks.shape[2:])
+
 
 @lru_cache(maxsize=256)
 def _traced_once(skeleton: Skeleton) -> Any:
@@ -76,9 +82,9 @@ def measure(skeleton: Skeleton, tree: Any, shapes: tuple[Any, ...]) -> tuple[int
 
 
 @lru_cache(maxsize=256)
-def compiled(skeleton: Skeleton, mesh: Mesh, halves: int) -> Callable[..., Any]:
+def compiled(skeleton: Skeleton, mesh: Mesh, halves: int, rounds: int) -> Callable[..., Any]:
     """The program for a batch. ``halves`` is 1 for the generators, and 2 downstream of them."""
-    program: Callable[..., Any] = skeleton.batch
+    program: Callable[..., Any] = skeleton.batch if rounds == 1 else partial(skeleton.loop, rounds)
     if mesh.size > 1:
         split = PartitionSpec(SEEDS)
         specs = (PartitionSpec(),) * 3 + (split,) * halves

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from .experiment import Experiment, Options
-from .grid import CELL
+from .grid import CELL, indexed
 from .tally import Tally
 
 FORMAT_VERSION = 1
@@ -20,17 +20,12 @@ FORMAT_VERSION = 1
 
 def identity(experiment: Experiment, options: Options) -> xr.Dataset:
     """All that two runs must share for one to continue the other."""
-    inputs = experiment.inputs
-    return (
-        experiment.grid.dataset()
-        .assign(inputs.data_vars)
-        .assign_attrs(
-            inputs.attrs,
-            key=np.uint64(options.key),
-            precision=options.dtype.name,
-            summary=int(options.summary),
-        )
-    )
+    attrs = experiment.inputs.attrs | {
+        "key": np.uint64(options.key),
+        "precision": options.dtype.name,
+        "summary": int(options.summary),
+    }
+    return indexed(xr.Dataset(experiment.inputs.variables, experiment.grid.coords(), attrs))
 
 
 def fingerprint(run: xr.Dataset) -> str:
@@ -66,10 +61,9 @@ def assemble(run: xr.Dataset, experiment: Experiment, tally: Tally, theory: Any)
         variables = {"seed": np.arange(seeds), "risk": (("seed", *CELL), tally.samples)}
     variables |= {name: (CELL, values) for name, values in cells.items()}
     devices = f"{jax.device_count()} x {jax.local_devices()[0].device_kind}"
-    result = run.assign(variables)
-    return result.assign_attrs(
-        seeds=seeds, format_version=FORMAT_VERSION, device=devices, **_versions()
-    )
+    attrs = run.attrs | {"seeds": seeds, "format_version": FORMAT_VERSION, "device": devices}
+    variables = dict(experiment.inputs.variables) | variables
+    return indexed(xr.Dataset(variables, experiment.grid.coords(), attrs | _versions()))
 
 
 @cache

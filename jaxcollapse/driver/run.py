@@ -17,6 +17,7 @@ from . import checkpoint, cluster, memory, progress, result, storage
 from .engine import Engine
 from .experiment import Experiment, Options
 from .grid import Grid
+from .sizing import Size
 from .tally import Tally
 
 
@@ -87,12 +88,12 @@ def _start(
         job = ""
         if jax.process_count() > 1:
             job = f"{result.fingerprint(identity)} {options.seeds} {jax.local_device_count()}"
-        return saved | {"job": job, "width": engines[0].width}
+        return saved | {"job": job, "size": engines[0].size}
 
     outcomes = cluster.agree(prepare)
     if len({str(outcome.pop("job")) for outcome in outcomes}) > 1:
         raise ValueError("every process must get the same arguments and as many devices")
-    engines[0].width = min(int(outcome.pop("width")) for outcome in outcomes)
+    engines[0].size = Size(*np.min([outcome.pop("size") for outcome in outcomes], axis=0).tolist())
     return engines[0], paths[0] if paths else None, outcomes[0]
 
 

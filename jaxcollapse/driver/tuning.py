@@ -47,7 +47,7 @@ def optimal_lambda_mc(
     assert isinstance(assess, Downstream)
     room = memory.free_on(engine.devices)
     memory.require(2 * AT_ONCE * engine.per_seed, room, "the descent", "lower d or T")
-    width = math.gcd(options.seeds, max(engine.width // (2 * AT_ONCE), 1))
+    width = math.gcd(options.seeds, max(engine.size.width // (2 * AT_ONCE), 1))
     seed_numbers = np.arange(options.seeds, dtype=np.uint32).reshape(-1, width)
     spectrum = assess.world.scale * assess.world.spectrum
     low, high = spectrum[min(len(spectrum), grid.T[0]) - 1] / 1e4, 1e2 * spectrum.sum()

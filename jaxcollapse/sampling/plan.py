@@ -58,6 +58,13 @@ class Planner:
         """Whether the bidiagonal model holds: to rounding, as a rotated identity is not exact."""
         return not self.literal and self.world.spectrum[-1] >= 1 - 1e-13
 
+    def spherical(self, workflow: Workflow) -> bool:
+        """Whether the generators are least-squares fits that need no design."""
+        if self.literal or type(workflow) not in BUILT_IN:
+            return False
+        assert isinstance(workflow, BUILT_IN)
+        return bool(shortcuts.is_least_squares(workflow, self.world.d))
+
     def generators(self, workflow: Workflow, n: np.ndarray, planar: bool) -> Generators:
         """The generators at generations ``n``; ``planar`` if the downstream route is isotropic."""
         last, d = int(n.max()), self.world.d
@@ -73,7 +80,7 @@ class Planner:
             return made("custom", source, problem=self.problem)
         assert isinstance(workflow, BUILT_IN)
         mixed = bool(shortcuts.mixes_rows(workflow))
-        if not self.literal and shortcuts.is_least_squares(workflow, d):
+        if self.spherical(workflow):
             sampler: Sampler = "mixed-least-squares" if mixed else "least-squares"
             return made(sampler, Source("bartlett", 0), average=self.average)
         sizes, lams = workflow.over("T0", last), workflow.over("lam0", last) / self.world.scale
@@ -94,8 +101,13 @@ class Planner:
             route = "unrefined-cholesky"
         return made("reduced", source, route=route)
 
-    def downstream(self, T: np.ndarray, lam: np.ndarray, real_fraction: float) -> list[Downstream]:
-        """One stage for each T, with its row of ``lam``. Most share their compiled program."""
+    def downstream(
+        self, T: np.ndarray, lam: np.ndarray, real_fraction: float, solves: int = 2
+    ) -> list[Downstream]:
+        """One stage for each T, with its row of ``lam``. Most share their compiled program.
+
+        ``solves`` is the number of right-hand sides for each λ.
+        """
         d, stages = self.world.d, []
         bidiagonal = self.isotropic and not real_fraction
         if self.route in ISOTROPIC_ROUTES and not bidiagonal:
@@ -110,7 +122,9 @@ class Planner:
             else:
                 alike = T[(d > T) == (size < d)]
                 source = self._source("T", alike if size < d else size[None], real_fraction)
-                route = self._dense_route(size, lams, source)
+                # A second program pays for its compilation only at a large d.
+                iterate = _iterating_pays(d, size if d >= 1000 else alike.min(), solves * len(lams))
+                route = self._dense_route(size, lams, source, iterate)
             numbers = np.asarray(size, float), lams, np.asarray(real_fraction, float)
             averaged = self.average, self.average and spectral and not source.singular
             stages.append(Downstream(self.world, *numbers, source, route, *averaged))
@@ -121,7 +135,7 @@ class Planner:
             return self.route
         return "doubling" if self.platform != "cpu" and self.few_seeds else "bidiagonal"
 
-    def _dense_route(self, T: float, lams: np.ndarray, source: Source) -> str:
+    def _dense_route(self, T: float, lams: np.ndarray, source: Source, iterate: bool) -> str:
         tall, regular = self.world.d <= T, not source.singular
         accurate = {
             "tridiagonal": regular and self._fits(conditioning.plain, T, lams.min()),
@@ -136,7 +150,8 @@ class Planner:
         elif len(lams) < 4:  # about where one reduction beats a factor per λ
             wanted = ["cholesky", "qr"]
         else:
-            wanted = ["tridiagonal"] * (self.platform == "cpu") + ["iterative", "cholesky", "qr"]
+            wanted = ["iterative"] * iterate + ["tridiagonal"] * (self.platform == "cpu")
+            wanted += ["iterative", "cholesky", "qr"]
         route = next(route for route in wanted if accurate[route])
         if route in ("tridiagonal", "cholesky") and self._mild(T, lams.min()):
             return f"unrefined-{route}"
@@ -169,6 +184,12 @@ class Planner:
 
     def _fits(self, bound: Any, T: float, lam: float) -> bool:
         return bool(bound(self.world.spectrum, T, lam) <= conditioning.LIMIT[np.dtype(self.dtype)])
+
+
+def _iterating_pays(d: int, T: float, columns: int) -> bool:
+    """Whether iterating beats a tridiagonal reduction on a CPU; the constants are measured."""
+    steps = 2 * np.log(1e14) / np.log(max(T / d, 1.1))
+    return bool(steps * columns < 0.75 * d + 4.6 * columns)
 
 
 def _padded(T: float, d: float, least: int) -> int:

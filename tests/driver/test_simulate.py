@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxcollapse as jc
-from jaxcollapse.driver import TooLargeError, engine, linear
+from jaxcollapse.driver import TooLargeError, engine, linear, sizing
 from jaxcollapse.driver.experiment import Options
 from jaxcollapse.driver.grid import Grid
 from tests import literal
@@ -33,6 +33,8 @@ def test_the_layout():
 def test_a_seed_depends_on_nothing_but_its_key_and_cell():
     want = simulate(16)["risk"]
     np.testing.assert_allclose(simulate(7, batch_size=1)["risk"], want[:7], rtol=1e-12)
+    looped = simulate(2**13 * sizing.cores(), batch_size=None)["risk"]
+    np.testing.assert_allclose(looped[:4000], simulate(4000)["risk"], rtol=1e-12)
     other_grid = simulate(16, T=[30, 9, 1000], key=jax.random.key(5))["risk"]
     np.testing.assert_allclose(other_grid.sel(T=30), want.sel(T=30), rtol=1e-12)
     assert not np.isin(simulate(16, key=6)["risk"], want).any()
@@ -129,9 +131,12 @@ def test_what_cannot_fit_is_refused_with_its_need():
 
 
 def test_an_accelerator_batch_follows_its_free_memory():
-    widths = [engine.choose_width("gpu", 10**6, free, 10**6) for free in (10**6, 10**9, 10**10)]
+    widths = [
+        sizing.choose(sizing.Job(10**6, 10**6), "gpu", 1, free).width
+        for free in (10**6, 10**9, 10**10)
+    ]
     assert widths == [1, 128, 2048]
-    assert engine.choose_width("gpu", 10**6, 10**10, 10) == 16
+    assert sizing.choose(sizing.Job(10**6, 10), "gpu", 1, 10**10).width == 16
 
 
 def test_the_progress_bar_goes_to_standard_error_when_asked(capsys):

@@ -30,7 +30,7 @@ class _Reduction:
         return jnp.concatenate([flat[:, :1], rest], axis=1).reshape(rows.shape)
 
     def solve(self, shift: Float[Array, "lam 1 1"], rows: Array) -> Float[Array, "lam m k"]:
-        """(J + shift)⁻¹ on each row. All λ are laid end to end as one system, for one LAPACK call."""
+        """(J + shift)⁻¹ on each row. All λ are laid end to end, for one LAPACK call."""
         count, (m, k) = len(shift), rows.shape[-2:]
         below, above = (jnp.tile(jnp.pad(self.beside, ends), count) for ends in ((1, 0), (0, 1)))
         right = jnp.broadcast_to(rows, (count, m, k)).swapaxes(0, 1).reshape(m, -1)
