@@ -42,6 +42,7 @@ def minimize_ridge(
     grid: int = 32,
     starts: int = 4,
     batch: int | None = None,
+    resolution: Any = 0.0,
 ) -> Optimum:
     """Minimise the scalar ``objective(lam, *args)`` over λ from 0 to inf, both included.
 
@@ -58,6 +59,7 @@ def minimize_ridge(
         grid: the size of the sweep. One point to a factor of e resolves a ridge risk.
         starts: how many valleys to descend.
         batch: the most λ to evaluate at once; by default, all.
+        resolution: the λ that rounding hides from the objective. A minimum below it is at 0.
     """
     frozen = jax.lax.stop_gradient(args)
 
@@ -66,7 +68,7 @@ def minimize_ridge(
         return jax.jvp(lambda lam: objective(lam, *args), (lam,), (lam,))
 
     points = _sweep(*jax.lax.stop_gradient((low, high)), grid)
-    lam, converged, path = jax.lax.stop_gradient(_search(probe, points, starts, batch))
+    lam, converged, path = jax.lax.stop_gradient(_search(probe, points, starts, batch, resolution))
     inside = (lam > 0) & (lam < jnp.inf)
     centre = jnp.where(inside, lam, points[len(points) // 2])
 
@@ -98,7 +100,7 @@ def _map(function: Callable[..., Any], xs: Any, batch: int | None) -> Any:
 
 
 def _search(
-    probe: Probe, points: Array, starts: int, batch: int | None
+    probe: Probe, points: Array, starts: int, batch: int | None, resolution: Any
 ) -> tuple[Array, Array, Trajectory]:
     values, slopes = _map(probe, points, batch)
     values = jnp.where(jnp.isnan(values), jnp.inf, values)
@@ -117,6 +119,7 @@ def _search(
     # A valley's slopes prove it lower than the end beside it, even where the values tie.
     rounding = 16 * jnp.finfo(values.dtype).eps * abs(values[end])
     inside = (reached[best] <= values[end] + rounding) & found[best]
+    inside &= (end != 0) | (paths.lam[best, -1] > resolution)
     path = Trajectory(
         jnp.where(inside, paths.lam[best], points[end]),
         jnp.where(inside, paths.risk[best], values[end]),

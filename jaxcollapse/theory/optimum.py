@@ -59,7 +59,10 @@ def best_ridge(problem: Problem, teacher: Moments, T: Array, real: Array) -> Opt
     """The optimum of one cell."""
     low, high = ridge_range(problem)
     args = problem, teacher, T, real
-    return minimize_ridge(fitted_risk, low, high, args, grid=GRID, batch=block_size(problem.d))
+    # With T < d, κ stays positive at λ = 0, and its last digit swallows a smaller λ.
+    ridgeless = Stage.solve(*jax.lax.stop_gradient((problem, T, 0 * low))).kappa
+    hidden, batch = 2 * jnp.finfo(low.dtype).eps * ridgeless, block_size(problem.d)
+    return minimize_ridge(fitted_risk, low, high, args, grid=GRID, batch=batch, resolution=hidden)
 
 
 @partial(jax.jit, static_argnames="trajectory")

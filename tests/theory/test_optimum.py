@@ -33,6 +33,8 @@ def test_minima_at_the_ends():
     assert best(jc.Problem(POWER_LAW.spectrum, POWER_LAW.w0, 0.0))[:3] == (0, 0, True)
     assert best(jc.Problem(POWER_LAW.spectrum, np.zeros(D), 0.3), n=3)[:3] == (np.inf, 0, True)
     assert best(POWER_LAW, n=0, T=D).lam > 0
+    for T in 1, 3, D // 2:  # the risk is flat at 0 to first order
+        assert best(jc.Problem(ISOTROPIC.spectrum, ISOTROPIC.w0, 0.0), n=0, T=T).lam == 0
 
 
 @given(seed=st.integers(0, 999), n=st.integers(0, 5), T=st.sampled_from([4, 8, D, 30, 1000]))
