@@ -144,7 +144,7 @@ def rerun(saved: xr.Dataset | storage.PathLike, **changes: Any) -> xr.Dataset:
     result = saved if isinstance(saved, xr.Dataset) else storage.load(saved)
     attrs = result.attrs
     if attrs.get("model") != "linear":
-        raise ValueError("saved must be a run of simulate; a kernel run does not hold its data")
+        raise ValueError(f"saved must be a run of simulate, not of model {attrs.get('model')!r}")
     T = np.atleast_1d(result["T"])
     ridge = result["ridge"].values.reshape(len(T), -1)
     lam: Any = dict(zip(T, ridge, strict=True)).__getitem__

@@ -54,7 +54,7 @@ def assemble(run: xr.Dataset, experiment: Experiment, tally: Tally, theory: Any)
         "risk_stderr": np.where(experiment.infinite_variance, np.inf, stderr),
         "theory": np.broadcast_to(np.nan if theory is None else theory, mean.shape).astype(float),
     }
-    variables: dict[str, Any] = {}
+    variables: dict[Any, Any] = {}
     if tally.samples is None:
         cells |= {"sample_mean": mean, "sample_scatter": scatter, "first_seed": tally.first}
     else:
