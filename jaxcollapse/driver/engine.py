@@ -45,7 +45,7 @@ class Engine:
         """The risk over (seed, n, T, λ) for the batch that begins at each start, in order."""
         placed = self._placed
         pending: deque[Future[np.ndarray]] = deque()
-        with _blas().limit(limits=1 if self.size.workers > 1 else None):
+        with _blas().limit(limits=1 if self.size.workers * len(self.devices) > 1 else None):
             pool = ThreadPoolExecutor(self.size.workers)
             try:
                 for start in starts:
