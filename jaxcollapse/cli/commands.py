@@ -8,7 +8,7 @@ import typer
 
 from . import flags
 from .groups import flattened, panel
-from .session import session
+from .invocation import invocation
 
 _flag, _running = panel(None), panel("Running")
 EXAMPLES = {
@@ -77,7 +77,7 @@ def simulate(
     route: str = _running("--route", "auto", "Force the downstream solver."),
 ) -> None:
     """Measure the risk over many seeds, beside its prediction."""
-    with session(hosts, output):
+    with invocation(hosts, output):
         from . import runs
 
         runs.linear(linear, generators, downstream, seeds, sampler, run, output, route)
@@ -92,7 +92,7 @@ def predict(
     output: flags.Output,
 ) -> None:
     """Predict the risk from theory alone, split into bias, variance and collapse."""
-    with session():
+    with invocation():
         from . import setting, theory
 
         theory.predict(setting.linear(linear, generators, downstream), output, seeds)
@@ -112,7 +112,7 @@ def optimize(
 
     While lam is optimised, --lam or --ell is a choice to compare with the optimum.
     """
-    with session():
+    with invocation():
         from . import optima, setting
 
         if "weight" in (search.over or "") and generators.workflow.lower() == "blend":
@@ -134,7 +134,7 @@ def kernel(
     task: str = _flag("--task", "simulate", "simulate; or predict or optimize, with no runs."),
 ) -> None:
     """Kernel ridge collapse on your own data set, or on MNIST."""
-    with session(hosts, output):
+    with invocation(hosts, output):
         from . import runs
 
         runs.kernel(data, kernel, generators, downstream, seeds, run, output, task)
@@ -155,7 +155,7 @@ def reproduce(
     overwrite: bool = _OVERWRITE,
 ) -> None:
     """Draw the paper's figures as PNG and PDF, and save their data."""
-    with session(hosts):
+    with invocation(hosts):
         from . import gallery
 
         gallery.reproduce(figures, *options, overwrite)
@@ -170,7 +170,7 @@ def plot(
     overwrite: bool = _OVERWRITE,
 ) -> None:
     """Redraw a saved run."""
-    with session():
+    with invocation():
         from . import saved
 
         saved.plot(run, out, flags.given(selection), choices, overwrite)
@@ -185,7 +185,7 @@ def export(
     overwrite: bool = _OVERWRITE,
 ) -> None:
     """Print a saved run, or write it as tidy CSV."""
-    with session():
+    with invocation():
         from . import saved
 
         saved.export(run, out, samples, json, overwrite)

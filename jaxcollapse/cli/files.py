@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from ..driver import cluster, storage
 from . import flags, picture, table
-from .session import note
+from .invocation import note
 
 PICTURES = ".png", ".pdf", ".svg"
 _NETCDF = ".nc", ".nc4", ".cdf", ".netcdf", ""

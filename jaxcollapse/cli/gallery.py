@@ -9,7 +9,7 @@ from ..driver import cluster, storage
 from ..driver.experiment import Options
 from ..model import checks
 from . import files, table, theory
-from .session import note, together
+from .invocation import note, together
 
 FIGURES = "fig3", "fig1", "fig2", "remedies"  # in running order: only the first can lack its data
 

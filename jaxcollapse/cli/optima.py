@@ -10,7 +10,7 @@ from ..driver.grid import CELL, Grid
 from ..model.features import as_features, name_of
 from ..plots import predictions
 from . import files, flags, searches, theory
-from .session import note
+from .invocation import note
 from .setting import Case
 
 

@@ -14,7 +14,7 @@ from ..driver.kernel import checksum
 from ..model import checks
 from ..model.features import as_features, name_of
 from . import files, flags, optima, setting, theory
-from .session import note, together
+from .invocation import note, together
 from .setting import Case
 
 KERNELS: dict[str, Any] = {

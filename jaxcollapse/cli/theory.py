@@ -8,7 +8,7 @@ import xarray as xr
 from ..driver.result import FORMAT_VERSION
 from ..plots import predictions
 from . import files, flags
-from .session import note
+from .invocation import note
 from .setting import Case
 
 

@@ -24,7 +24,9 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def session(hosts: flags.Hosts | None = None, output: flags.Output | None = None) -> Iterator[None]:
+def invocation(
+    hosts: flags.Hosts | None = None, output: flags.Output | None = None
+) -> Iterator[None]:
     """Run a command. ``output`` is that of a simulation, which may be able to resume."""
     again = _how_to_go_on(output)
     joined, usual_hook = False, sys.unraisablehook
