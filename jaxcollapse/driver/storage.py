@@ -1,6 +1,7 @@
 """Results on disk: netCDF, and tidy CSV. A file is replaced whole or not at all."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -83,6 +84,7 @@ def claim(path: PathLike) -> Iterator[Path]:
         raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
     lock = filelock.FileLock(target.with_name(f".{target.name}.lock"), timeout=0)
     try:
+        tempfile.TemporaryFile(dir=target.parent).close()  # filelock can report this as "locked"
         lock.acquire()
     except filelock.Timeout:
         raise FileExistsError(f"cannot write {path}: another run is writing it") from None

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -125,3 +126,10 @@ def test_csv_is_tidy_and_exact(tmp_path, lam):
     table = np.genfromtxt(path, delimiter=",", names=True)
     assert table.dtype.names[:4] == ("seed", "n", "T", "lam")
     np.testing.assert_array_equal(table["risk"], result["risk"].values[:, :, 1, 0].ravel())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a folder that even root cannot write")
+def test_a_folder_that_takes_no_files_is_not_blamed_on_another_run():
+    with pytest.raises(OSError, match="cannot write") as refusal, storage.claim("/proc/run.nc"):
+        pass
+    assert "another run" not in str(refusal.value)
