@@ -8,6 +8,8 @@ from sklearn.datasets import load_diabetes
 
 import jaxcollapse as jc
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 SMALL = "--d 20 --sigma 0.5 --T0 60 --sigma0 0.3"
 
 

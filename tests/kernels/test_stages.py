@@ -13,6 +13,8 @@ from jaxcollapse.model.numerics import cast
 from tests.kernels.reference import GAMMA, SMALL, assert_same_mean, literal_risk
 from tests.lowering import assert_lowers, assert_seed_lowers
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 KERNEL = RBF(GAMMA)
 GENERATORS = {"T0": 24, "sigma0": 0.6, "lam0": 2e-3}
 DOWNSTREAM = {"T": 40, "lam": 3e-3, "sigma": 0.2}

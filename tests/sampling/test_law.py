@@ -6,6 +6,8 @@ import pytest
 import jaxcollapse as jc
 from tests import literal
 
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
 SEEDS = 3000
 GRID = {"n": [0, 1, 3], "T": [1, 3, 6, 7, 40], "lam": [0.0, 1e-9, 1e-2, 1.0]}
 W0 = np.array([0.3, -0.9, 0.5, 0.1, 0.7, -0.4])
