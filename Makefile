@@ -24,7 +24,7 @@ bench: $(VENV)/.installed-dev
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks --out out/bench $(ARGS)
 
 bench-quick: $(VENV)/.installed-dev
-	$(BIN)/python -m benchmarks --quick --out out/bench-quick
+	JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/python -m benchmarks --quick --out out/bench-quick
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=/path/to/python")'

@@ -57,7 +57,7 @@ def measure(name: str, quick: bool) -> dict[str, Any]:
         theirs = run(cores())
         require_agreement(peer, work, answers, theirs)
         row["peers"][peer] = {}
-        for threads, blas in (1, 1), (1, cores()), (cores(), 1):
+        for threads, blas in [(cores(), 1)] if quick else [(1, 1), (1, cores()), (cores(), 1)]:
             with threadpool_limits(blas):
                 times = seconds(lambda run=run, threads=threads: run(threads), 1)
                 if not quick and times[0] < 3:

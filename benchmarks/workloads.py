@@ -74,8 +74,10 @@ def _monte_carlo(
             contenders[name] = lambda _, backend=backend: gpu_peers.literal(backend, job, batch)
 
     def near_theory(samples: np.ndarray) -> None:
-        n = np.arange(job.n + 1)[:, None]
-        gap = abs(samples.mean(axis=0) - jc.risk(job.problem, job.chain, n, job.T, job.lams))
+        cells = np.arange(job.n + 1)[:, None, None], np.array([[job.T]]), job.lams[None]
+        with jax.enable_x64(True):  # shaped as in simulate, whose program it reuses
+            theory = np.asarray(jc.risk(job.problem, job.chain, *cells))[:, 0]
+        gap = abs(samples.mean(axis=0) - theory)
         slack = 6 * samples.std(axis=0) / len(samples) ** 0.5 + 0.2 * samples.mean(axis=0)
         if not (gap < slack).all():
             raise AssertionError("the simulation is far from the theory")
