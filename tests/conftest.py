@@ -16,7 +16,7 @@ gc.set_threshold(100_000)  # tracing makes many objects, and little garbage
 
 @pytest.fixture(scope="module")
 def quick_compiler():
-    """Skip optimisations, for many tiny programs. Not for tests against high precision."""
+    """Skip optimisations, for many tiny programs. Not for tests of float32 rounding."""
     options = {"xla_backend_optimization_level": 0}
     if jax.__version_info__ < (0, 11):
         options["xla_cpu_use_fusion_emitters"] = False
