@@ -3,13 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint notebooks bench bench-quick
+.PHONY: demo test test-slow lint notebooks bench bench-quick
 
 demo: $(VENV)/.installed
 	$(BIN)/jaxcollapse reproduce fig1 --out out/demo --overwrite
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

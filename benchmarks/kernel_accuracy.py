@@ -10,9 +10,9 @@ import xarray as xr
 from sklearn.datasets import load_digits
 
 import jaxcollapse as jc
-from jaxcollapse.kernel_ridge.curves import Modes, measure
-from jaxcollapse.kernel_ridge.estimate import clean_curves
 from jaxcollapse.kernels import RBF, Polynomial
+from jaxcollapse.theory.equivalent.calibration import clean_curves
+from jaxcollapse.theory.equivalent.held_out import Modes, measure
 
 GENERATIONS = np.array([0, 1, 2, 5])
 SIZES = np.array([30, 100, 300, 1000])

@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 from threadpoolctl import threadpool_info
 
-from jaxcollapse.driver.sizing import cores
-from jaxcollapse.sampling.variates import normal
+from jaxcollapse.core.variates import normal
+from jaxcollapse.driver.execution.sizing import cores
 
 PACKAGES = "jaxcollapse jax jaxlib numpy scipy scikit-learn himalaya torch cupy"
 

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from jaxcollapse.driver.sizing import cores
+from jaxcollapse.driver.execution.sizing import cores
 
 from .machine import seconds
 from .workloads import Workload, catalogue

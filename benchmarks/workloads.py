@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 import jaxcollapse as jc
-from jaxcollapse.driver.sizing import cores
+from jaxcollapse.driver.execution.sizing import cores
 
 from . import gpu_peers, kernels, peers
 from .peers import Job

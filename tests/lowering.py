@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
-from jaxcollapse.driver import programs
-from jaxcollapse.model.numerics import cast
+from jaxcollapse.core.numerics import cast
+from jaxcollapse.driver.execution import programs
 
 
 def assert_lowers(function, *arguments):

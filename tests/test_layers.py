@@ -13,10 +13,12 @@ LAYERS = [
     {"plots"},
     {"kernels", "datasets"},
     {"driver"},
-    {"kernel_ridge"},
     {"sampling", "theory"},
-    {"descent"},
-    {"model"},
+    {"workflows"},
+    {"sources"},
+    {"estimators"},
+    {"linalg", "descent"},
+    {"core"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}
 

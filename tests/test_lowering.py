@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import jaxcollapse as jc
-from jaxcollapse.driver import linear, programs, tuning
+from jaxcollapse.core.numerics import cast
+from jaxcollapse.driver import simulated_optimum, simulation
+from jaxcollapse.driver.execution import programs
 from jaxcollapse.driver.experiment import Options
-from jaxcollapse.driver.grid import Grid
-from jaxcollapse.model.numerics import cast
+from jaxcollapse.driver.results.grid import Grid
 from tests.driver.test_simulate import Shrink
 from tests.lowering import assert_lowers, assert_seed_lowers
 
@@ -45,15 +46,17 @@ LAMS = [0, 1e-3, 0.1, 1]
 )
 def test_the_driver(problem, chain, T, choices, routes):
     grid, options = Grid.of([0, 2], T, LAMS), Options(4, 0, precision="float32")
-    experiment = linear.experiment(problem, chain, grid, options, platform="tpu", **choices)
+    experiment = simulation.experiment(problem, chain, grid, options, platform="tpu", **choices)
     assert [stage.route for stage in experiment.assess] == routes
     assert_seed_lowers(experiment)
 
 
 def test_the_monte_carlo_descent():
     options = Options(4, 0, precision="float32")
-    planned = linear.experiment(POWER_LAW, CHAIN, Grid.of(1, 9, 0), options, platform="gpu")
-    descend = partial(tuning._descend, 6, *cast((planned.teach, *planned.assess), np.float32))
+    planned = simulation.experiment(POWER_LAW, CHAIN, Grid.of(1, 9, 0), options, platform="gpu")
+    descend = partial(
+        simulated_optimum._descend, 6, *cast((planned.teach, *planned.assess), np.float32)
+    )
     seeds = np.zeros((2, 2), np.uint32)
     assert_lowers(descend, np.ones(2, np.float32), programs.TEACH, programs.TEACH, seeds)
 

@@ -14,7 +14,8 @@ import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
-from ..driver import cluster, storage
+from ..driver.execution import cluster
+from ..driver.results import storage
 from . import flags, picture, table
 from .invocation import note
 

@@ -5,9 +5,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..driver import cluster, storage
+from ..core import checks
+from ..driver.execution import cluster
 from ..driver.experiment import Options
-from ..model import checks
+from ..driver.results import storage
 from . import files, table, theory
 from .invocation import note, together
 

@@ -34,7 +34,7 @@ def invocation(
     try:
         import matplotlib
 
-        from ..driver import cache, cluster
+        from ..driver.execution import cache, cluster
 
         matplotlib.use("agg")  # the command only writes files
         cache.keep_compiled_programs()
@@ -59,7 +59,7 @@ def invocation(
 
 def together(work: Callable[[], Value]) -> Value:
     """Do some checks in every process. If one refuses, all stop, so that none is left waiting."""
-    from ..driver import cluster
+    from ..driver.execution import cluster
 
     outcome = []
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..driver.grid import CELL, Grid
-from ..model.features import as_features, name_of
+from ..core.features import as_features, name_of
+from ..driver.results.grid import CELL, Grid
 from ..plots import predictions
 from . import files, flags, searches, theory
 from .invocation import note

@@ -8,7 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from .. import plots
-from ..model import checks
+from ..core import checks
 from ..plots import style
 from ..plots.cells import Cells
 

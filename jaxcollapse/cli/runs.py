@@ -9,10 +9,11 @@ from typing import Any
 import xarray as xr
 
 from .. import datasets, kernels
-from ..driver import record, simulate
-from ..driver.kernel import checksum
-from ..model import checks
-from ..model.features import as_features, name_of
+from ..core import checks
+from ..core.features import as_features, name_of
+from ..driver import simulate
+from ..driver.kernel_run import checksum
+from ..driver.results import record
 from . import files, flags, optima, setting, theory
 from .invocation import note, together
 from .setting import Case

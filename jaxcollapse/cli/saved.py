@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ..driver import storage
+from ..driver.results import storage
 from . import files, flags, picture, table
 
 

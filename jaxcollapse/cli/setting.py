@@ -8,9 +8,12 @@ import numpy as np
 import xarray as xr
 
 from .. import datasets
-from ..driver import memory, record
-from ..driver.grid import Grid
-from ..model import Accumulate, Blend, Chain, Problem, Schedule, checks
+from ..core import Schedule, checks
+from ..driver.execution import memory
+from ..driver.results import record
+from ..driver.results.grid import Grid
+from ..sources import Problem
+from ..workflows import Accumulate, Blend, Chain
 from . import flags
 
 WORKFLOWS = {

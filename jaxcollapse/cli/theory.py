@@ -5,7 +5,7 @@ from typing import Any
 
 import xarray as xr
 
-from ..driver.result import FORMAT_VERSION
+from ..driver.results.layout import FORMAT_VERSION
 from ..plots import predictions
 from . import files, flags
 from .invocation import note

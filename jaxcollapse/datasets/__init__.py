@@ -1,6 +1,6 @@
 """Readers: MNIST, the user's own data, and arrays such as a spectrum."""
 
-from ..kernel_ridge import Data
+from ..sources import Data
 from .arrays import from_arrays
 from .files import load, read_array
 from .idx import mnist

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..kernel_ridge.data import Data, labelled_rows
-from ..model import checks
+from ..core import checks
+from ..sources.data import Data, labelled_rows
 
 SCALINGS = ("none", "columns", "overall")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernel_ridge import Data
+from ..sources import Data
 from .arrays import from_arrays, numbers
 from .table import Table, find, read_table
 

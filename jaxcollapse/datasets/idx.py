@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pooch
 
-from ..driver import cache
-from ..kernel_ridge import Data
+from ..driver.execution import cache
+from ..sources import Data
 from .arrays import from_arrays
 from .files import reading
 

@@ -1,10 +1,10 @@
 """The driver: batches, devices, progress and saving."""
 
-from .cluster import connect
-from .linear import rerun, simulate
-from .memory import TooLargeError
-from .storage import load, save, to_csv
-from .tuning import optimal_lambda_mc
+from .execution.cluster import connect
+from .execution.memory import TooLargeError
+from .results.storage import load, save, to_csv
+from .simulated_optimum import optimal_lambda_mc
+from .simulation import rerun, simulate
 
 __all__ = [
     "TooLargeError",

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 import xarray as xr
 
-from ..model import checks
-from .grid import Grid
+from ..core import checks
+from .results.grid import Grid
 
 
 @dataclass(frozen=True)

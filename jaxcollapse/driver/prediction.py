@@ -4,8 +4,9 @@ import warnings
 from typing import Any
 
 from .. import theory
-from ..model import Problem, Workflow
-from .grid import Grid
+from ..sources import Problem
+from ..workflows import Workflow
+from .results.grid import Grid
 
 
 def predicted(problem: Problem, chain: Workflow, grid: Grid, real_fraction: Any) -> Any:

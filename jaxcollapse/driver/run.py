@@ -13,12 +13,13 @@ import jax
 import numpy as np
 import xarray as xr
 
-from . import checkpoint, cluster, memory, progress, result, storage
-from .engine import Engine
+from .execution import cluster, memory, progress
+from .execution.engine import Engine
+from .execution.sizing import Size
 from .experiment import Experiment, Options
-from .grid import Grid
-from .sizing import Size
-from .tally import Tally
+from .results import checkpoint, layout, storage
+from .results.grid import Grid
+from .results.tally import Tally
 
 
 def require_room(grid: Grid, options: Options) -> None:
@@ -33,7 +34,7 @@ def require_room(grid: Grid, options: Options) -> None:
 
 def run(experiment: Experiment, options: Options) -> xr.Dataset:
     """Run the seeds that ``options.out`` does not already hold, and return the whole result."""
-    identity = result.identity(experiment, options)
+    identity = layout.identity(experiment, options)
     with ExitStack() as stack:
         engine, path, saved = _start(experiment, options, identity, stack)
         tally = Tally(options.seeds, experiment.grid.shape, options.dtype, options.summary)
@@ -48,7 +49,7 @@ def run(experiment: Experiment, options: Options) -> xr.Dataset:
                 return jax.device_get(experiment.theory())
 
         def assemble() -> xr.Dataset:
-            return result.assemble(identity, experiment, tally, theory())
+            return layout.assemble(identity, experiment, tally, theory())
 
         saver = checkpoint.Saver(path, tally.seeds, assemble)
         stack.callback(lambda: saver.save(tally.seeds, now=True))
@@ -87,7 +88,7 @@ def _start(
         engines.append(Engine(experiment, options))
         job = ""
         if jax.process_count() > 1:
-            job = f"{result.fingerprint(identity)} {options.seeds} {jax.local_device_count()}"
+            job = f"{layout.fingerprint(identity)} {options.seeds} {jax.local_device_count()}"
         return saved | {"job": job, "size": engines[0].size}
 
     outcomes = cluster.agree(prepare)

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 
 from .. import plots
 from ..driver import simulate
-from ..model import Chain, Problem
 from ..plots import predictions, style
+from ..sources import Problem
+from ..workflows import Chain
 
 PROBLEM = Problem.isotropic(d=300, sigma=0.1)
 CHAIN = Chain(T0=600, sigma0=0.2)

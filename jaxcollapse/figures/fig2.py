@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 
 from .. import plots, theory
 from ..driver import simulate
-from ..model import Chain, Problem
 from ..plots import predictions, style
+from ..sources import Problem
+from ..workflows import Chain
 
 BETA, R, T0 = 2.0, 0.375, 600
 PROBLEM = Problem.power_law(d=300, beta=BETA, r=R, sigma=1.0)

@@ -9,8 +9,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from .. import datasets, kernels, plots, theory
-from ..model import Chain
 from ..plots import style
+from ..workflows import Chain
 
 
 class Row(NamedTuple):

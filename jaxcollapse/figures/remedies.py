@@ -10,8 +10,9 @@ import xarray as xr
 
 from .. import theory
 from ..driver import simulate
-from ..model import Accumulate, Blend, Chain, Problem, Workflow
 from ..plots import predictions
+from ..sources import Problem
+from ..workflows import Accumulate, Blend, Chain, Workflow
 from .remedies_panels import draw
 
 __all__ = ["compute", "draw", "summary"]

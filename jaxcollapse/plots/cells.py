@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from ..driver.grid import CELL
-from ..model import checks
+from ..core import checks
+from ..driver.results.grid import CELL
 from .style import SYMBOLS, number
 
 

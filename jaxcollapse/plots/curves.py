@@ -8,8 +8,8 @@ from matplotlib import cbook
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from ..driver.grid import CELL
-from ..model import checks
+from ..core import checks
+from ..driver.results.grid import CELL
 from . import legend as keys
 from . import style
 from .cells import Cells

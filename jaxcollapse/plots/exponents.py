@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from ..kernel_ridge import Exponents
-from ..model import checks
+from ..core import checks
+from ..theory.equivalent.power_law import Exponents
 from . import style
 
 

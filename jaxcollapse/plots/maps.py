@@ -6,8 +6,9 @@ from matplotlib import colors
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from ..driver.grid import CELL
-from ..model import Problem, checks
+from ..core import checks
+from ..driver.results.grid import CELL
+from ..sources import Problem
 from . import predictions, style
 from .cells import Cells
 

@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from ..model import Problem
+from ..sources import Problem
 from . import predictions, style
 from .cells import Cells
 

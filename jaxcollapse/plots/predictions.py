@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from .. import theory
-from ..driver.grid import CELL
-from ..driver.record import restore_workflow
-from ..model import Problem
+from ..driver.results.grid import CELL
+from ..driver.results.record import restore_workflow
+from ..sources import Problem
 from .cells import Cells
 
 

@@ -7,17 +7,19 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..model import Accumulate, Chain, Features, Problem, Schedule, Workflow, checks
-from ..model.features import as_features
-from ..model.numerics import Values, cast, is_traced, poison, working_dtype
-from . import shortcuts
-from .designs import Source
-from .downstream import Downstream
-from .generators import Generators
-from .plan import BUILT_IN
-from .stages import RowLearner
-from .teachers import Explicit, Teachers, direction
-from .whitened import whiten
+from ..core import Features, Schedule, checks
+from ..core.features import as_features
+from ..core.numerics import Values, cast, is_traced, poison, working_dtype
+from ..sources import Problem
+from ..workflows import Accumulate, Chain, Workflow
+from .choose import BUILT_IN
+from .exact import least_squares
+from .exact.designs import Source
+from .exact.downstream import Downstream
+from .exact.generators import Generators
+from .exact.teachers import Explicit, Teachers, direction
+from .exact.whitened import whiten
+from .literal import RowLearner
 
 
 def sample_risk(
@@ -40,9 +42,9 @@ def sample_risk(
     if type(chain) not in BUILT_IN or (isinstance(chain, Accumulate) and chain.subsample):
         chain_source = Source("rows", chain.capacity(last))
     elif isinstance(chain, BUILT_IN):
-        mixed = shortcuts.mixes_rows(chain)
+        mixed = least_squares.mixes_rows(chain)
         chain_source = Source("bartlett", _rows(chain.T0, d), mixed=is_traced(mixed) or bool(mixed))
-        shortcut = shortcuts.is_least_squares(chain, problem.rank)
+        shortcut = least_squares.is_least_squares(chain, problem.rank)
     inputs = cast(
         (problem, chain, T, lam, real_fraction), working_dtype(problem.spectrum, problem.w0)
     )

@@ -6,8 +6,9 @@ is infinite for |T - d| ≤ 1, and its variance for |T - d| ≤ 3. Later stages 
 
 import numpy as np
 
-from ..model import Accumulate, Blend, Chain, Problem, StagedWorkflow, Workflow
-from .plan import BUILT_IN
+from ..sources import Problem
+from ..workflows import Accumulate, Blend, Chain, StagedWorkflow, Workflow
+from .choose import BUILT_IN
 
 MEAN, VARIANCE = 1, 3
 

@@ -1,13 +1,13 @@
 """Differentiable predictions of the risk. Pure functions, independent of the samplers."""
 
-from .coverage import NoTheoryError
-from .exact import null_crossing, ridgeless_risk
 from .fixed_point import degrees_of_freedom, kappa
-from .optimum import optimal_lambda
+from .optima.best_ridge import optimal_lambda
+from .optima.joint import Tuning, optimize
+from .optima.real_share import Requirement, required_real_fraction
 from .prediction import Decomposition, decompose, generator_risk, risk
-from .requirement import Requirement, required_real_fraction
+from .recursions.coverage import NoTheoryError
+from .ridgeless import null_crossing, ridgeless_risk
 from .scaling import Slope, clean_rate, ell_crit, ell_star, fit_slope, optimal_rate, rate
-from .tuning import Tuning, optimize
 
 __all__ = [
     "Decomposition",

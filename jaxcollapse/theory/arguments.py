@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..model import Problem, Schedule, checks
-from ..model.numerics import Tree, Values, is_traced, poison, working_dtype
+from ..core import Schedule, checks
+from ..core.numerics import Tree, Values, is_traced, poison, working_dtype
+from ..sources import Problem
 
 
 def dtype_of(*values: Any) -> np.dtype:

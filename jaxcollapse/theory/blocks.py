@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..model.numerics import Values
+from ..core.numerics import Values
 
 CPU_BLOCK, ACCELERATOR_BLOCK = 2**17, 2**25  # numbers in one temporary array
 LONGEST_SUM = 512  # a longer running total would lose its last terms in float32

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..model import checks
-from ..model.numerics import poison
+from ..core import checks
+from ..core.numerics import poison
 from . import arguments
 from .blocks import block_size, sum_over_modes
 from .modes import Shares, Split, inverse, ratio

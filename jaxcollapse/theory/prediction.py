@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..model import Problem, Workflow, checks
+from ..core import checks
+from ..sources import Problem
+from ..workflows import Workflow
 from . import arguments
-from .coverage import Lineage
+from .recursions.coverage import Lineage
 from .stage import Parts, Stage, downstream
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ..model import checks
-from ..model.numerics import Values, is_traced
+from ..core import checks
+from ..core.numerics import Values, is_traced
 from . import arguments
 
 _RULES = {

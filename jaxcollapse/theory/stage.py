@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from ..model import Problem
-from ..model.numerics import Values
+from ..core.numerics import Values
+from ..sources import Problem
 from .blocks import sum_over_modes
 from .fixed_point import solve
 from .modes import Shares, inverse, ratio

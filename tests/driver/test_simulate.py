@@ -3,16 +3,17 @@ import numpy as np
 import pytest
 
 import jaxcollapse as jc
-from jaxcollapse.driver import TooLargeError, engine, linear, sizing
+from jaxcollapse.driver import TooLargeError, simulation
+from jaxcollapse.driver.execution import engine, sizing
 from jaxcollapse.driver.experiment import Options
-from jaxcollapse.driver.grid import Grid
+from jaxcollapse.driver.results.grid import Grid
 from tests import literal
 from tests.driver.case import CHAIN, PROBLEM, simulate
 
 
 def plan(problem, chain, n, T, lam, seeds=16, **choices):
     options = Options(seeds, 0)
-    experiment = linear.experiment(problem, chain, Grid.of(n, T, lam), options, **choices)
+    experiment = simulation.experiment(problem, chain, Grid.of(n, T, lam), options, **choices)
     return experiment, engine.Engine(experiment, options)
 
 
@@ -96,7 +97,7 @@ def test_infinite_moments_are_reported_and_the_samples_stay():
 )
 def test_generators_hand_down_infinite_moments(chain, mean, variance):
     grid = Grid.of(range(4), 100, [0.1, np.inf])
-    experiment = linear.experiment(PROBLEM, chain, grid, Options(1, 0))
+    experiment = simulation.experiment(PROBLEM, chain, grid, Options(1, 0))
     for flags, want in (experiment.infinite_mean, mean), (experiment.infinite_variance, variance):
         assert list(np.flatnonzero(flags[:, 0, 0])) == want
         assert not flags[:, 0, 1].any()
@@ -106,7 +107,9 @@ def test_isotropy_is_seen_in_the_values():
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((50, 50)))[0][:, :40]
     problem = jc.Problem.from_covariance(3 * rotation @ rotation.T, np.ones(50), 0.1)
     grid = Grid.of(1, 100, 0.1)
-    assert linear.experiment(problem, CHAIN, grid, Options(1, 0)).assess[0].route == "bidiagonal"
+    assert (
+        simulation.experiment(problem, CHAIN, grid, Options(1, 0)).assess[0].route == "bidiagonal"
+    )
 
 
 @pytest.mark.parametrize(

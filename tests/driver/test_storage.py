@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import jaxcollapse as jc
-from jaxcollapse.driver import storage, tally
+from jaxcollapse.driver.results import storage, tally
 from tests.driver.case import simulate
 
 VERSION_1 = Path(__file__).with_name("format_1.nc")

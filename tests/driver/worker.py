@@ -3,7 +3,8 @@
 import sys
 
 import jaxcollapse as jc
-from jaxcollapse.driver import cache, checkpoint
+from jaxcollapse.driver.execution import cache
+from jaxcollapse.driver.results import checkpoint
 from tests.driver.case import simulate
 
 out, seeds, *cluster = sys.argv[1:]

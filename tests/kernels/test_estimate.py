@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 import jaxcollapse as jc
 from jaxcollapse.datasets import from_arrays
-from jaxcollapse.kernel_ridge.curves import Modes
-from jaxcollapse.kernel_ridge.estimate import clean_curves
 from jaxcollapse.kernels import RBF, Linear, Polynomial, estimate_problem, fit_exponents, simulate
+from jaxcollapse.theory.equivalent.calibration import clean_curves
+from jaxcollapse.theory.equivalent.held_out import Modes
 from tests.kernels.reference import DIGITS, SMALL
 
 LAMS = np.geomspace(0.03, 3, 13)

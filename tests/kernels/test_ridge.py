@@ -8,9 +8,9 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
 from jaxcollapse import kernels
-from jaxcollapse.kernel_ridge import solve
-from jaxcollapse.kernel_ridge.kernel import as_kernel
+from jaxcollapse.estimators.kernel_functions import as_kernel
 from jaxcollapse.kernels import RBF, Linear, Polynomial, fit, mean_squared_error, predict
+from jaxcollapse.linalg import shifted_gram
 from tests.kernels.reference import DIGITS
 
 X, y, NEW = DIGITS.X[:80], DIGITS.y[:80], DIGITS.X_test[:50]
@@ -90,11 +90,13 @@ def test_an_interpolant_that_rounding_decides_is_nan(precision):
     assert np.isfinite(c[:, 1:]).all()
 
 
-@pytest.mark.parametrize("route", [solve.by_cholesky, solve.by_tridiagonal, solve.by_eigenvalues])
+@pytest.mark.parametrize(
+    "route", [shifted_gram.by_cholesky, shifted_gram.by_tridiagonal, shifted_gram.by_eigenvalues]
+)
 @pytest.mark.parametrize("rows", [1, 9])
 def test_every_route_solves_the_system(x64, route, rows):
     gram, b = rbf_kernel(X[:rows], gamma=0.01), X[:rows, 20:22]
-    found = jax.jit(route)(solve.Shifted(gram, rows, np.array([0.1])), b[:, None])
+    found = jax.jit(route)(shifted_gram.Shifted(gram, rows, np.array([0.1])), b[:, None])
     np.testing.assert_allclose(found[:, 0], np.linalg.solve(gram + 0.1 * np.eye(rows), b))
 
 

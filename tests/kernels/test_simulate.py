@@ -7,8 +7,8 @@ import xarray as xr
 from sklearn.kernel_ridge import KernelRidge
 
 import jaxcollapse as jc
-from jaxcollapse.driver.grid import Grid
-from jaxcollapse.driver.kernel import _capacities
+from jaxcollapse.driver.kernel_run import _capacities
+from jaxcollapse.driver.results.grid import Grid
 from jaxcollapse.kernels import RBF, simulate
 from tests.kernels.reference import GAMMA, SMALL, assert_same_mean, literal_risk
 

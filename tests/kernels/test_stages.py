@@ -4,12 +4,12 @@ import pytest
 from sklearn.kernel_ridge import KernelRidge
 
 import jaxcollapse as jc
+from jaxcollapse.core.numerics import cast
 from jaxcollapse.driver.experiment import Options
-from jaxcollapse.driver.grid import Grid
-from jaxcollapse.driver.kernel import experiment
-from jaxcollapse.kernel_ridge.stages import Assess, Setting, Teach
+from jaxcollapse.driver.kernel_run import experiment
+from jaxcollapse.driver.results.grid import Grid
 from jaxcollapse.kernels import RBF, Polynomial, predict, relabel, sample_risk
-from jaxcollapse.model.numerics import cast
+from jaxcollapse.sampling.kernel_seed import Assess, Setting, Teach
 from tests.kernels.reference import GAMMA, SMALL, assert_same_mean, literal_risk
 from tests.lowering import assert_lowers, assert_seed_lowers
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxcollapse.driver.grid import CELL, Grid
+from jaxcollapse.driver.results.grid import CELL, Grid
 
 
 def made_up(n=(0, 1, 5), T=(10, 100), lam=(1e-3, 1e-2, 1e-1, 1.0), seeds=4, **changes):

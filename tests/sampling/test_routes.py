@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import jaxcollapse as jc
-from jaxcollapse.sampling import averaged, conditioning
-from jaxcollapse.sampling.bidiagonal import Bidiagonal
-from jaxcollapse.sampling.plan import Planner
-from jaxcollapse.sampling.solvers import System, errors
+from jaxcollapse.linalg import System, conditioning, errors
+from jaxcollapse.sampling.choose import Planner
+from jaxcollapse.sampling.exact import averaged
+from jaxcollapse.sampling.exact.bidiagonal import Bidiagonal
 
 D = 12
 solve = jax.jit(errors, static_argnums=0)

@@ -6,7 +6,7 @@ from jax.extend.random import threefry_2x32
 from scipy import stats
 
 import jaxcollapse as jc
-from jaxcollapse.sampling import variates
+from jaxcollapse.core import variates
 
 KEY = jax.random.fold_in(jax.random.key(0), 1)
 

@@ -1,0 +1,1 @@
+"""Batches, devices and hosts."""

@@ -1,0 +1,1 @@
+"""The axes, the layout and the files of a result."""

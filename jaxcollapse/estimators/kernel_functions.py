@@ -1,0 +1,137 @@
+"""Kernels, with scikit-learn's conventions. Each maps two sets of rows to their Gram matrix."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ..core import checks
+from ..core.numerics import Values, matmul
+
+Rows = Float[Array, "rows features"]
+Gram = Float[Array, "rows columns"]
+
+
+class Kernel(eqx.Module):
+    """K(x, z) for every row x of one matrix and z of another."""
+
+    @abc.abstractmethod
+    def __call__(self, X: Rows, Z: Rows) -> Gram: ...
+
+    def dimension(self, features: Array) -> Values:
+        """A bound on the rank of a Gram matrix of rows with this many non-zero features."""
+        return jnp.inf
+
+    def valid(self) -> Values:
+        """Whether every value is allowed; for traced values, which could not be refused."""
+        return True
+
+
+class Linear(Kernel):
+    """x·z."""
+
+    def __call__(self, X: Rows, Z: Rows) -> Gram:
+        return matmul(X, Z.T)
+
+    def dimension(self, features: Array) -> Values:
+        return features
+
+
+class _Scaled(Kernel):
+    gamma: Values | None
+
+    def __init__(self, gamma: Any = None) -> None:
+        self.gamma = None if gamma is None else checks.positive("gamma", gamma, (0,))
+
+    def _gamma(self, X: Rows) -> Array:
+        return jnp.asarray(
+            1 / X.shape[1] if self.gamma is None else self.gamma, jnp.result_type(X, 1.0)
+        )
+
+    def valid(self) -> Values:
+        return self.gamma is None or checks.positive.holds(self.gamma)
+
+
+class RBF(_Scaled):
+    """exp(-γ ‖x - z‖²). ``gamma`` defaults to 1 / (number of features)."""
+
+    def __call__(self, X: Rows, Z: Rows) -> Gram:
+        centre = jax.lax.stop_gradient(jnp.mean(Z, 0))  # an offset would cancel in the distances
+        X, Z = X - centre, Z - centre
+        norms = (X * X).sum(1)[:, None] + (Z * Z).sum(1)
+        squared = norms - 2 * matmul(X, Z.T)
+        same = squared < 8 * jnp.finfo(squared.dtype).eps * norms
+        return jnp.exp(-self._gamma(X) * jnp.where(same, 0, squared))
+
+
+class Polynomial(_Scaled):
+    """(γ x·z + coef0)^degree. ``gamma`` defaults to 1 / (number of features)."""
+
+    coef0: Values
+    degree: int = eqx.field(static=True)
+
+    def __init__(self, gamma: Any = None, degree: int = 3, coef0: Any = 1.0) -> None:
+        super().__init__(gamma)
+        self.degree = checks.integer("degree", degree)
+        self.coef0 = checks.non_negative("coef0", coef0, (0,))
+
+    def __call__(self, X: Rows, Z: Rows) -> Gram:
+        products = self._gamma(X) * matmul(X, Z.T)
+        return (products + jnp.asarray(self.coef0, products.dtype)) ** self.degree
+
+    def dimension(self, features: Array) -> Values:
+        """The number of monomials."""
+        powers = jnp.arange(1, self.degree + 1, dtype=features.dtype)
+        return jnp.round(jnp.prod((features - (self.coef0 == 0) + powers) / powers))
+
+    def valid(self) -> Values:
+        return super().valid() & checks.non_negative.holds(self.coef0)
+
+
+class Custom(Kernel):
+    """Any JAX function: of two rows to a number, or of two matrices to their Gram matrix."""
+
+    arrays: Any
+    rest: Any = eqx.field(static=True)
+
+    def __init__(self, function: Callable) -> None:
+        self.arrays, self.rest = eqx.partition(function, eqx.is_array)
+
+    def __call__(self, X: Rows, Z: Rows) -> Gram:
+        function = eqx.combine(self.arrays, self.rest)
+        features = X.shape[1]
+        rows, columns = features + 1, features + 2
+
+        def result(*shapes: tuple[int, ...]) -> Any:
+            inputs = (jax.ShapeDtypeStruct(shape, X.dtype) for shape in shapes)
+            try:
+                return jax.eval_shape(lambda x, z: jnp.asarray(function(x, z)), *inputs).shape
+            except (TypeError, ValueError, IndexError) as error:
+                return f"{type(error).__name__}: {str(error).splitlines()[0]}"
+
+        on_matrices = result((rows, features), (columns, features)) == (rows, columns)
+        if not on_matrices and (found := result((features,), (features,))) != ():
+            raise ValueError(
+                "kernel must be written with jax.numpy, and map two rows to a number or two "
+                f"matrices to their Gram matrix; on two rows it gave {found}"
+            )
+
+        def row(x: Array) -> Array:
+            return function(x[None], Z)[0] if on_matrices else jax.vmap(lambda z: function(x, z))(Z)
+
+        with jax.default_matmul_precision("highest"):
+            # A few rows at a time, since a difference x - z takes rows × columns × features.
+            return jax.lax.map(row, X, batch_size=32).astype(jnp.result_type(X, 1.0))
+
+
+def as_kernel(kernel: Any) -> Kernel:
+    """Accept a ``Kernel`` or a plain function."""
+    if isinstance(kernel, Kernel):
+        return kernel
+    if not callable(kernel) or isinstance(kernel, type):
+        raise ValueError(f"kernel must be like RBF(gamma=0.1), or a function, not {kernel!r:.60}")
+    return Custom(kernel)

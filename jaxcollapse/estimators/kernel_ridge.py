@@ -1,0 +1,123 @@
+"""Kernel ridge regression: equation (5) through the representer theorem, c = (G + λT I)⁻¹ Y."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from ..core import checks
+from ..core.numerics import Values, cast, matmul, poison, working_dtype
+from ..linalg.shifted_gram import Shifted, solve
+from ..sources.data import labelled_rows
+from .kernel_functions import Kernel, Rows, as_kernel
+
+BLOCK = 1024  # test rows whose kernel values exist at one time
+
+
+class Fit(eqx.Module):
+    """f(x) = Σ_i K(x, X_i) c_i. After its rows, ``c`` has the axes of ``lam``, then of targets."""
+
+    kernel: Kernel
+    X: Rows
+    c: Float[Array, "rows ..."]
+
+
+def fit(kernel: Any, X: Any, y: Any, lam: Any = 0.0) -> Fit:
+    """Fit one target, or a column each of several, for every ``lam`` from one decomposition.
+
+    This is scikit-learn's ``KernelRidge`` with ``alpha = lam * len(X)``, and the minimum-norm fit
+    at ``lam = 0``. A fit that rounding would decide is NaN: raise ``lam``, or use float64.
+    """
+    X, y = checks.finite("X", X, (2,)), checks.finite("y", y, (1, 2))
+    if len(y) != len(X):
+        raise ValueError(f"y has {len(y)} rows, but X has {len(X)}")
+    inputs = as_kernel(kernel), X, y, checks.penalty("lam", lam)
+    kernel, X, y, lam = cast(inputs, working_dtype(X, y))
+    return Fit(kernel, X, coefficients(kernel, X, y, lam, jnp.ones(len(X), bool)))
+
+
+def predict(model: Fit, X: Any) -> Float[Array, "rows ..."]:
+    """A fit's values at new rows, a block of them at a time."""
+    return _predict(model, _like(model, checks.finite("X", X, (2,))))
+
+
+def mean_squared_error(model: Fit, X: Any, y: Any) -> Float[Array, "..."]:
+    """The risk of each of a fit's columns on these rows, a block of them at a time."""
+    X, y = labelled_rows(X, y)
+    return blocked_error(model, _like(model, X), jnp.asarray(y, model.c.dtype))
+
+
+def _like(model: Fit, X: Values) -> Rows:
+    checks.instance("model", model, Fit)
+    if X.shape[1] != model.X.shape[1]:
+        raise ValueError(f"X has {X.shape[1]} columns, but the fit had {model.X.shape[1]}")
+    return jnp.asarray(X, model.c.dtype)
+
+
+@jax.jit
+def coefficients(
+    kernel: Kernel, X: Rows, y: Array, lam: Array, live: Bool[Array, " rows"]
+) -> Float[Array, "rows ..."]:
+    """The ``c`` of a fit on the live rows; it is 0 on the others."""
+    gram = jnp.where(live[:, None] & live, kernel(X, X), 0)
+    rank = _rank_bound(kernel, jax.lax.stop_gradient(X), live)
+    shifts = lam.ravel() * live.sum(dtype=X.dtype)
+    c = solve(Shifted(gram, rank, shifts), jnp.where(live[:, None], y.reshape(len(X), -1), 0))
+    valid = checks.penalty.holds(lam.reshape(-1, 1)) & kernel.valid()
+    c = poison(jnp.where(live[:, None, None], c, 0), valid)
+    return c.reshape(len(X), *lam.shape, *y.shape[1:])
+
+
+def _rank_bound(kernel: Kernel, X: Rows, live: Array) -> Array:
+    """The number of distinct live rows, or the kernel's dimension if that is less."""
+    words = jax.lax.bitcast_convert_type(jnp.where(X == 0, 0, X), jnp.uint32).reshape(len(X), -1)
+    words = (words ^ (words >> 15)) * jnp.uint32(0x9E3779B1)  # spread the bits of round numbers
+    words ^= words >> 16
+    odd = np.random.default_rng(0).integers(2**32, size=(2, words.shape[1]), dtype=np.uint32) | 1
+    first, second = ((words * weights).sum(1, dtype=jnp.uint32) for weights in odd)  # a 64-bit hash
+    repeats = jnp.tril((first[:, None] == first) & (second[:, None] == second) & live, -1).any(1)
+    features = ((X != 0) & live[:, None]).any(0).sum(dtype=X.dtype)
+    bound = jnp.minimum((live & ~repeats).sum(dtype=X.dtype), kernel.dimension(features))
+    return jax.lax.stop_gradient(bound)
+
+
+def _values(model: Fit, X: Rows) -> Array:
+    values = matmul(model.kernel(X, model.X), model.c.reshape(len(model.c), -1))
+    return values.reshape(len(X), *model.c.shape[1:])
+
+
+def _blocks(rows: int) -> tuple[int, Array]:
+    """The size of equal blocks, and where each starts. The last may overlap the one before."""
+    count = math.ceil(rows / BLOCK)
+    size = math.ceil(rows / count)
+    return size, jnp.arange(count, dtype=jnp.int32) * size
+
+
+@jax.jit
+def _predict(model: Fit, X: Rows) -> Array:
+    size, starts = _blocks(len(X))
+
+    def write(out: Array, start: Array) -> tuple[Array, None]:
+        block = jax.checkpoint(_values)(model, jax.lax.dynamic_slice_in_dim(X, start, size))
+        return jax.lax.dynamic_update_slice_in_dim(out, block, start, 0), None
+
+    return jax.lax.scan(write, jnp.zeros((len(X), *model.c.shape[1:]), X.dtype), starts)[0]
+
+
+@jax.jit
+def blocked_error(model: Fit, X: Rows, y: Array) -> Array:
+    """``mean_squared_error`` of inputs that are already checked."""
+    size, starts = _blocks(len(X))
+
+    @jax.checkpoint
+    def squares(start: Array) -> Array:
+        rows, targets = (jax.lax.dynamic_slice_in_dim(part, start, size) for part in (X, y))
+        new = jnp.arange(size) >= start + size - len(X)
+        errors = _values(model, rows).reshape(size, -1) - targets[:, None]
+        return jnp.where(new[:, None], errors**2, 0).sum(0)
+
+    return jax.lax.map(squares, starts).sum(0).reshape(model.c.shape[1:]) / len(X)

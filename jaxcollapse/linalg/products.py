@@ -1,0 +1,31 @@
+"""Gram matrices, which take most of a dense stage's arithmetic."""
+
+from itertools import pairwise
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ..core.numerics import matmul
+
+
+def _columns(X: Array) -> Array:
+    """Xᵀ, laid out in memory. XLA's CPU product is twice as slow if it has to transpose."""
+    return jax.lax.optimization_barrier(X.T)
+
+
+def gram(X: Float[Array, "rows d"]) -> Float[Array, "d d"]:
+    """Xᵀ X."""
+    columns = _columns(X)
+    return matmul(columns, columns.T)
+
+
+def upper_gram(R: Float[Array, "d d"]) -> Float[Array, "d d"]:
+    """The upper triangle of Rᵀ R for a triangular R. Skipping zeros by blocks saves 60%."""
+    columns, d = _columns(R), len(R)
+    edges = (0, d) if d < 96 else (0, d // 3, 2 * d // 3, d)
+    bands = [
+        jnp.pad(matmul(columns[a:b, :b], columns[a:, :b].T), ((0, 0), (a, 0)))
+        for a, b in pairwise(edges)
+    ]
+    return jnp.concatenate(bands)

@@ -1,0 +1,54 @@
+"""The coordinates that every sampler works in.
+
+With X = Z Σ^½ and Z white, a model w is carried as its error u = Σ^½ (w - w0), whose squared norm
+is the risk (3). Solving for the error, not for w, keeps a tiny risk from being lost in rounding.
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from ...core.numerics import Values, is_traced, safe_sqrt
+from ...sources import Problem
+
+
+class Whitened(eqx.Module):
+    """A problem with its modes in falling order, which the solvers' accuracy rests on.
+
+    Attributes:
+        spectrum: the eigenvalues over the largest one.
+        scale: the largest eigenvalue.
+        signal: θ = Σ^½ w0.
+        order: each mode's place in the problem's own order.
+    """
+
+    spectrum: Values
+    scale: Values
+    signal: Values
+    sigma: Values
+    order: Values
+
+    @property
+    def d(self) -> int:
+        return len(self.spectrum)
+
+    @property
+    def rank(self) -> Values:
+        return (self.spectrum > 0).sum().astype(self.spectrum.dtype)
+
+    def ridge(self, lam: Values) -> Values:
+        """λ in the units of ``spectrum``."""
+        return jnp.where(lam == np.inf, np.inf, jnp.where(lam == np.inf, 0, lam) / self.scale)
+
+
+def whiten(problem: Problem) -> Whitened:
+    """Sort and scale. Where the values are known, modes of variance zero are left out."""
+    traced = is_traced(problem)
+    xp: Any = jnp if traced else np
+    spectrum, w0 = xp.asarray(problem.spectrum), xp.asarray(problem.w0)
+    order = xp.argsort(-spectrum, stable=True)[: None if traced else np.count_nonzero(spectrum)]
+    spectrum, w0 = spectrum[order], w0[order]
+    signal = w0 * (safe_sqrt(spectrum) if traced else np.sqrt(spectrum))
+    return Whitened(spectrum / spectrum[0], spectrum[0], signal, problem.sigma, order)

@@ -1,0 +1,1 @@
+"""The Gaussian problem that behaves like a kernel on a data set."""

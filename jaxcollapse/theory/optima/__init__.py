@@ -1,0 +1,1 @@
+"""The settings with the lowest predicted risk."""

@@ -1,0 +1,91 @@
+"""Section 4.1: the ridgeless risk at finite size, and when a model falls behind no model."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..core import checks
+from ..core.numerics import is_traced, poison
+from ..sources import Problem
+from ..workflows import Workflow
+from .prediction import decompose, risk
+from .recursions.coverage import Lineage, NoTheoryError, require_theory, schedule_length
+from .recursions.memory import reach
+
+MOST_VALUES = 2**23  # modes times generations that one call of a search holds
+
+
+def ridgeless_risk(problem: Problem, chain: Any, n: Any, T: Any) -> Array:
+    """Theorem 4.1 at finite size: σ² d / (T - d - 1) + n σ0² d / (T0 - d - 1), exactly.
+
+    Every fit is least squares on at least d + 2 rows, with the rank as d. Schedules, ``Blend``,
+    ``Accumulate`` and shared designs have their own exact sums; ``real_fraction`` and
+    ``subsample`` have none.
+    """
+    checks.instance("problem", problem, Problem)
+    require_theory(chain)
+    d, valid = problem.rank, problem.valid()
+    for name, size in ("T", checks.size("T", T)), ("T0", chain.T0):
+        enough = size >= d + 2
+        if not is_traced(enough) and not enough.all():
+            raise ValueError(f"{name} must be at least d + 2 = {d + 2}, but got {size.min():g}")
+        valid = valid & (enough if name == "T" else enough.all())
+    if getattr(chain, "subsample", None):
+        raise NoTheoryError("the exact finite-size risk with subsample")
+    for name in {"lam0", "real_fraction"} & chain.rules.keys():
+        zero = (getattr(chain, name) == 0).all()
+        if not is_traced(zero) and not zero:
+            raise NoTheoryError(f"the exact finite-size risk with {name} above 0")
+        valid = valid & zero
+    # The inverse Wishart mean 1 / (T - d - 1) is the asymptotic one of a problem with d + 1 modes.
+    xp: Any = jnp if is_traced(problem.spectrum) else np
+    modes = xp.pad(problem.spectrum > 0, (0, 1), constant_values=True).astype(problem.w0.dtype)
+    value = risk(Problem(modes, 0 * modes, problem.sigma), chain, n, T, 0.0)
+    return poison(value * jnp.asarray(d / (d + 1), value.dtype), valid)
+
+
+def null_crossing(
+    problem: Problem, chain: Workflow, T: Any, lam: Any = 0.0, *, horizon: int = 1000
+) -> Array:
+    """The first n whose ``risk`` is above that of predicting zero; inf if there is none.
+
+    For the paper's chain the risk is linear in n, and this solves equation (7), at any λ. Any
+    other workflow is searched up to generation ``horizon``, or as far as its schedule or theory
+    goes. If its risk is then still rising toward the null risk, the answer is NaN: not known.
+    ``T`` and ``lam`` broadcast.
+    """
+    horizon = checks.integer("horizon", horizon, checks.generation)
+    clean = risk(problem, chain, 0, T, lam)
+    # Rounding must not make a model that is the null predictor seem worse than it.
+    null = jnp.full_like(clean, problem.null_risk * (1 + 8 * jnp.finfo(clean.dtype).eps))
+    route = Lineage.of(problem, chain, 0).route
+    if route == "linear":
+        growth = decompose(problem, chain, 1, T, lam).collapse
+        first = jnp.where(growth > 0, jnp.floor((null - clean) / growth) + 1, jnp.inf)
+        first = jnp.where(clean > null, 0, first)
+    else:
+        horizon = min(horizon, reach(problem.d)) if route == "correlated" else horizon
+        first = _search(problem, chain, T, lam, null, horizon)
+    return poison(jax.lax.stop_gradient(first), ~jnp.isnan(clean))
+
+
+def _search(problem: Problem, chain: Any, T: Any, lam: Any, null: Array, horizon: int) -> Array:
+    def risks(n: np.ndarray) -> Array:
+        return risk(problem, chain, n.reshape(-1, *[1] * null.ndim), T, lam)
+
+    last = int(min(horizon, schedule_length(chain)))
+    size = max(1, MOST_VALUES // max(problem.d, null.size))
+    first = jnp.full_like(null, jnp.inf)
+    for start in range(0, last + 1, size):
+        behind = risks(np.arange(start, min(start + size, last + 1))) > null
+        first = jnp.where(behind.any(0), jnp.minimum(first, start + behind.argmax(0)), first)
+        if not is_traced(first) and jnp.isfinite(first).all():
+            return first
+    if last == schedule_length(chain):
+        return first
+    halfway, end = risks(np.array([last // 2, last]))
+    level = end + 2000 * (end - halfway) <= null  # at its recent pace, for 1,000 more horizons
+    return jnp.where(level | (first < jnp.inf), first, jnp.nan)
