@@ -8,13 +8,14 @@ from typing import Any
 
 import xarray as xr
 
-from .. import datasets, kernels
+from .. import kernels
 from ..core import checks
 from ..core.features import as_features, name_of
 from ..driver import simulate
 from ..driver.kernel_run import checksum
 from ..driver.results import record
 from . import files, flags, optima, setting, theory
+from .data import data_case
 from .invocation import note, together
 from .setting import Case
 
@@ -53,15 +54,8 @@ def kernel(
     task: str,
 ) -> None:
     checks.choice("--task", task, ("simulate", "predict", "optimize"))
-    function, data = _kernel(choice), together(lambda: _data(source))
-    (pool, columns), held_out = data.X.shape, len(data.X_test)
-    subject = f"{choice.kernel} kernel, {columns:,} features, {pool:,} + {held_out:,} test rows"
-    generators = generators._replace(
-        T0=generators.T0 or [min(600, max(pool // 2, 1))],
-        lam0=generators.lam0 or [1e-3],  # with no ridge, rounding decides a smooth kernel's fit
-    )
-    downstream = downstream._replace(T=downstream.T or [min(1000, pool)])
-    case = setting.case(None, subject, generators, downstream)
+    function = _kernel(choice)
+    data, case = data_case(source, f"{choice.kernel} kernel", generators, downstream)
     attrs = {"kernel": record.describe(function), "data_sha256": checksum(data)}
     case = dataclasses.replace(case, attrs=attrs)
     if task == "simulate":
@@ -113,13 +107,3 @@ def _kernel(choice: flags.Kernel) -> Any:
     own = {field.name for field in dataclasses.fields(KERNELS[name])}
     flags.refuse(settings.keys() - own, f"does not apply to --kernel {name}")
     return KERNELS[name](**settings)
-
-
-def _data(source: flags.Data) -> datasets.Data:
-    options = flags.given(source)
-    if folder := options.pop("mnist", None):
-        flags.refuse(options, "does not go with --mnist")
-        return datasets.mnist(folder)
-    if "data" not in options:
-        raise ValueError("give --data FILE with --target COLUMN, or --mnist FOLDER")
-    return datasets.load(options.pop("data"), key=options.pop("split_key", 0), **options)
