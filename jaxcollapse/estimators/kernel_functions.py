@@ -1,19 +1,26 @@
 """Kernels, with scikit-learn's conventions. Each maps two sets of rows to their Gram matrix."""
 
 import abc
+import itertools
+import math
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..core import checks
-from ..core.numerics import Values, matmul
+from ..core.numerics import Values, matmul, working_dtype
+from ..linalg.fallback import unless
 
 Rows = Float[Array, "rows features"]
 Gram = Float[Array, "rows columns"]
+
+MOST_MONOMIALS = 512  # past this, a polynomial kernel's features cost more than its Gram matrix
 
 
 class Kernel(eqx.Module):
@@ -21,6 +28,10 @@ class Kernel(eqx.Module):
 
     @abc.abstractmethod
     def __call__(self, X: Rows, Z: Rows) -> Gram: ...
+
+    def features(self, X: Rows) -> Rows | None:
+        """Φ(X) with K(X, Z) = Φ(X) Φ(Z)ᵀ, if it has few columns. Fits then keep every digit."""
+        return None
 
     def dimension(self, features: Array) -> Values:
         """A bound on the rank of a Gram matrix of rows with this many non-zero features."""
@@ -31,11 +42,21 @@ class Kernel(eqx.Module):
         return True
 
 
+def _floating(*matrices: Values) -> list[Array]:
+    """The matrices in one float type, since products of integers wrap around."""
+    dtype = working_dtype(*matrices)
+    return [jnp.asarray(matrix, dtype) for matrix in matrices]
+
+
 class Linear(Kernel):
     """x·z."""
 
     def __call__(self, X: Rows, Z: Rows) -> Gram:
+        X, Z = _floating(X, Z)
         return matmul(X, Z.T)
+
+    def features(self, X: Rows) -> Rows:
+        return _floating(X)[0]
 
     def dimension(self, features: Array) -> Values:
         return features
@@ -48,9 +69,7 @@ class _Scaled(Kernel):
         self.gamma = None if gamma is None else checks.positive("gamma", gamma, (0,))
 
     def _gamma(self, X: Rows) -> Array:
-        return jnp.asarray(
-            1 / X.shape[1] if self.gamma is None else self.gamma, jnp.result_type(X, 1.0)
-        )
+        return jnp.asarray(1 / X.shape[1] if self.gamma is None else self.gamma, X.dtype)
 
     def valid(self) -> Values:
         return self.gamma is None or checks.positive.holds(self.gamma)
@@ -60,12 +79,24 @@ class RBF(_Scaled):
     """exp(-γ ‖x - z‖²). ``gamma`` defaults to 1 / (number of features)."""
 
     def __call__(self, X: Rows, Z: Rows) -> Gram:
+        X, Z = _floating(X, Z)
+        gamma, eps = self._gamma(X), float(jnp.finfo(X.dtype).eps)
         centre = jax.lax.stop_gradient(jnp.mean(Z, 0))  # an offset would cancel in the distances
-        X, Z = X - centre, Z - centre
-        norms = (X * X).sum(1)[:, None] + (Z * Z).sum(1)
-        squared = norms - 2 * matmul(X, Z.T)
-        same = squared < 8 * jnp.finfo(squared.dtype).eps * norms
-        return jnp.exp(-self._gamma(X) * jnp.where(same, 0, squared))
+        A, B = X - centre, Z - centre
+        left, right = (A * A).sum(1), (B * B).sum(1)
+        norms = left[:, None] + right
+        squared = norms - 2 * matmul(A, B.T)
+
+        # That product is quick, but cancels for rows that lie many bandwidths from the centre.
+        fixed, X, Z = jax.lax.stop_gradient((squared, X, Z))
+        safe = gamma * (left.max() + right.max()) < eps ** (-1 / 3)
+        exact = unless(safe, fixed, lambda X: _squared_distances(X, Z), X)
+        same = safe & (fixed < 8 * eps * norms)
+        return jnp.exp(-gamma * jnp.where(same, 0, exact + (squared - fixed)))
+
+
+def _squared_distances(X: Rows, Z: Rows) -> Gram:
+    return jax.lax.map(lambda x: ((x - Z) ** 2).sum(1), X)
 
 
 class Polynomial(_Scaled):
@@ -80,8 +111,21 @@ class Polynomial(_Scaled):
         self.coef0 = checks.non_negative("coef0", coef0, (0,))
 
     def __call__(self, X: Rows, Z: Rows) -> Gram:
-        products = self._gamma(X) * matmul(X, Z.T)
-        return (products + jnp.asarray(self.coef0, products.dtype)) ** self.degree
+        X, Z = _floating(X, Z)
+        return (self._gamma(X) * matmul(X, Z.T) + jnp.asarray(self.coef0, X.dtype)) ** self.degree
+
+    def features(self, X: Rows) -> Rows | None:
+        """The monomials of (√γ x, √coef0), each times the root of its multinomial coefficient."""
+        (X,), variables = _floating(X), X.shape[1] + 1
+        if math.comb(variables + self.degree - 1, self.degree) > MOST_MONOMIALS:
+            return None
+        terms = list(itertools.combinations_with_replacement(range(variables), self.degree))
+        orders = [math.prod(map(math.factorial, Counter(term).values())) for term in terms]
+        weights = np.sqrt([math.factorial(self.degree) / count for count in orders])
+        constant = jnp.full((len(X), 1), jnp.sqrt(self.coef0), X.dtype)
+        scaled = jnp.concatenate([jnp.sqrt(self._gamma(X)) * X, constant], axis=1)
+        factors = (scaled[:, column] for column in np.transpose(terms))
+        return math.prod(factors, start=jnp.asarray(weights, X.dtype))
 
     def dimension(self, features: Array) -> Values:
         """The number of monomials."""
@@ -102,7 +146,7 @@ class Custom(Kernel):
         self.arrays, self.rest = eqx.partition(function, eqx.is_array)
 
     def __call__(self, X: Rows, Z: Rows) -> Gram:
-        function = eqx.combine(self.arrays, self.rest)
+        function, (X, Z) = eqx.combine(self.arrays, self.rest), _floating(X, Z)
         features = X.shape[1]
         rows, columns = features + 1, features + 2
 
@@ -125,7 +169,7 @@ class Custom(Kernel):
 
         with jax.default_matmul_precision("highest"):
             # A few rows at a time, since a difference x - z takes rows × columns × features.
-            return jax.lax.map(row, X, batch_size=32).astype(jnp.result_type(X, 1.0))
+            return jax.lax.map(row, X, batch_size=32).astype(X.dtype)
 
 
 def as_kernel(kernel: Any) -> Kernel:

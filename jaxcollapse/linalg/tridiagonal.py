@@ -1,5 +1,7 @@
 """One reduction to tridiagonal form serves every λ. For float64 on CPU, and modest conditioning."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -10,7 +12,7 @@ from .products import upper_gram
 from .system import Errors, System
 
 
-class _Reduction:
+class Reduction:
     """A symmetric matrix, given by its lower triangle, as Q J Qᵀ, with J tridiagonal."""
 
     def __init__(self, matrix: Float[Array, "k k"]) -> None:
@@ -38,21 +40,21 @@ class _Reduction:
         solution = solve(below, (self.diagonal + shift).ravel(), above, right.T)
         return solution.T.reshape(m, count, k).swapaxes(0, 1)
 
+    def solve_shifted(self, shift: Float[Array, "lam 1 1"], rows: Array) -> Float[Array, "lam m k"]:
+        """(matrix + shift)⁻¹ on each row."""
+        return self.rotate(self.solve(shift, self.rotate(rows)), back=True)
+
 
 def wide(system: System, shifts: Float[Array, " lam"], refine: bool = True) -> Errors:
     """Reduce the k × k kernel matrix."""
-    reduction, shift = _Reduction(system.kernel()), shifts[:, None, None]
-
-    def solve(rows: Array) -> Array:
-        return reduction.rotate(reduction.solve(shift, reduction.rotate(rows)), back=True)
-
-    return system.dual_errors(solve, shift, refine)
+    reduction, shift = Reduction(system.kernel()), shifts[:, None, None]
+    return system.dual_errors(partial(reduction.solve_shifted, shift), shift, refine)
 
 
 def tall(system: System, shifts: Float[Array, " lam"]) -> Errors:
     """For T ≥ d, reduce Xᵀ X: (Xᵀ X + λ T)(w - w0) = Xᵀ r - λ T w0 cancels nothing."""
     root = jnp.sqrt(system.spectrum)
-    reduction, shift = _Reduction(upper_gram(system.R * root).T), shifts[:, None, None]
+    reduction, shift = Reduction(upper_gram(system.R * root).T), shifts[:, None, None]
     moments = matmul(system.residuals, system.R) * root
     rotated = reduction.rotate(jnp.concatenate([moments, system.signals / root]))
     moments, w0 = jnp.split(rotated, [len(moments)])
