@@ -121,10 +121,10 @@ def _rank_bound(kernel: Kernel, X: Rows, live: Array) -> Array:
 
 def values(model: Fit, X: Rows) -> Float[Array, "rows ..."]:
     """``predict`` on inputs that are already checked, all rows at once."""
-    if model.weights is None:
-        basis, amounts = model.kernel(X, model.X), model.c
+    if model.weights is not None and (features := model.kernel.features(X)) is not None:
+        basis, amounts = features, model.weights
     else:
-        basis, amounts = model.kernel.features(X), model.weights
+        basis, amounts = model.kernel(X, model.X), model.c
     return matmul(basis, amounts.reshape(len(amounts), -1)).reshape(len(X), *amounts.shape[1:])
 
 
