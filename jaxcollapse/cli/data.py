@@ -1,5 +1,9 @@
 """From flags to a data set, and the defaults that depend on it."""
 
+import dataclasses
+
+import numpy as np
+
 from .. import datasets
 from . import flags, setting
 from .invocation import together
@@ -18,11 +22,17 @@ def data_case(
         lam0=generators.lam0 or [1e-3],  # with no ridge, rounding decides a smooth kernel's fit
     )
     downstream = downstream._replace(T=downstream.T or [min(1000, pool)])
-    return data, setting.case(None, subject, generators, downstream)
+    if source.mnist:
+        return data, setting.case(None, subject, generators, downstream)
+    spread = float(np.std(data.y, dtype=np.float64))
+    case = setting.case(None, subject, generators, downstream, spread)
+    target = "centred" if data.centred else "not centred"
+    summary = f"scaling = {source.scaling or 'columns'}; target {target}, s.d. = {spread:g}"
+    return data, dataclasses.replace(case, notes=(summary, *data.notes))
 
 
 def _read(source: flags.Data) -> datasets.Data:
-    options = flags.given(source)
+    options = {name: value for name, value in source._asdict().items() if value is not None}
     if folder := options.pop("mnist", None):
         flags.refuse(options, "does not go with --mnist")
         return datasets.mnist(folder)

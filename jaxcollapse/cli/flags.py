@@ -19,6 +19,14 @@ def _file(make: Any, name: str, text: str) -> Any:
     return make(name, None, text, metavar="FILE")
 
 
+def _header(make: Any) -> Any:
+    return make("--header/--no-header", None, "Whether a text file has one.", metavar=" ")
+
+
+def _decimal(make: Any) -> Any:
+    return make("--decimal", None, "A text file's decimal mark: . or ,", metavar="MARK")
+
+
 class Linear(NamedTuple):
     d: int | None = _problem("--d", None, "Features.", whole, show_default="300")
     beta: float | None = _problem("--beta", None, "Eigenvalues j^-beta; else isotropic.", number)
@@ -26,17 +34,33 @@ class Linear(NamedTuple):
     spectrum: Path | None = _file(_problem, "--spectrum", "Your eigenvalues, as .npy or CSV.")
     covariance: Path | None = _file(_problem, "--covariance", "Your covariance matrix.")
     w0: Path | None = _file(_problem, "--w0", "Your true weights; else equal, of norm 1.")
+    header: bool | None = _header(_problem)
+    decimal: str | None = _decimal(_problem)
 
 
 class Data(NamedTuple):
-    data: Path | None = _file(_data, "--data", "Features and target: CSV, .npy or .npz.")
+    data: Path | None = _file(_data, "--data", "Features and target: CSV, .csv.gz, .npy or .npz.")
     target: str | None = _data("--target", None, "Its name or position.", metavar="COLUMN")
     drop: list[str] | None = _data("--drop", None, "Leave it out; repeatable.", metavar="COLUMN")
+    categorical: list[str] | None = _data(
+        "--categorical", None, "Encode it one-hot; repeatable.", metavar="COLUMN"
+    )
     held_out: float | None = _data(
         "--held-out", None, "Share or number of test rows.", number, show_default="0.2"
     )
     split_key: int | None = _data("--split-key", None, "Seed of that split.", whole)
-    scaling: str | None = _data("--scaling", None, "Standardise: columns, overall or none.")
+    scaling: str | None = _data(
+        "--scaling", None, "columns, overall or none.", show_default="columns"
+    )
+    center: bool | None = _data(
+        "--center/--no-center", None, "Subtract the target's mean.", metavar=" ", show_default="on"
+    )
+    header: bool | None = _header(_data)
+    decimal: str | None = _decimal(_data)
+    separator: str | None = _data("--separator", None, "Between its cells.", metavar="MARK")
+    comments: bool | None = _data(
+        "--comments/--no-comments", None, "Whether '# ' starts a comment.", metavar=" "
+    )
     mnist: Path | None = _data("--mnist", None, "MNIST in place of --data.", metavar="FOLDER")
 
 
@@ -50,7 +74,13 @@ class Kernel(NamedTuple):
 class Generators(NamedTuple):
     workflow: str = _chain("--workflow", "chain", "chain, accumulate or blend.")
     T0: Numbers = _chain("--T0", None, "Rows per generator.", counts, show_default="600")
-    sigma0: Numbers = _chain("--sigma0", "0.2", "Noise on synthetic labels (s.d.).", values)
+    sigma0: Numbers = _chain(
+        "--sigma0",
+        None,
+        "Noise on synthetic labels (s.d.).",
+        values,
+        show_default="0.2; with --data, times the target's s.d.",
+    )
     lam0: Numbers = _chain("--lam0", None, "Their ridge: 0, or 1e-3 for a kernel.", values)
     real_fraction0: Numbers = _chain("--real-fraction0", None, "chain: share of real rows.", values)
     weight: Numbers = _chain("--weight", None, "blend: weight of the real labels.", values)
@@ -59,7 +89,13 @@ class Generators(NamedTuple):
 
 
 class Downstream(NamedTuple):
-    sigma: float = _problem("--sigma", "0.1", "Noise on real labels (s.d.).", number)
+    sigma: float | None = _problem(
+        "--sigma",
+        None,
+        "Noise on real labels (s.d.).",
+        number,
+        show_default="0.1; with --data, times the target's s.d.",
+    )
     real_fraction: float = _problem("--real-fraction", "0", "Real share of the T rows.", number)
     n: Numbers = _grid("--n", "0,1,5", "Generations; 0 is clean data.", counts)
     T: Numbers = _grid("--T", None, "Downstream sample sizes.", counts, show_default="1000")

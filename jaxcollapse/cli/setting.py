@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ WORKFLOWS = {
     "accumulate": (Accumulate, "subsample"),
     "blend": (Blend, "weight"),
 }
+SIGMA, SIGMA0 = 0.1, 0.2  # the default noises, for a target of spread 1
 ROW_BYTES = 1000  # of a cell, once it is a row of JSON
 
 
@@ -32,6 +34,7 @@ class Case:
         problem: None for a kernel simulation.
         lam: as ``simulate`` takes it; ``lam_given`` is false if it is only the default.
         subject: the problem in words, and ``attrs`` what else identifies it in a file.
+        notes: what was done to the user's data.
     """
 
     problem: Any
@@ -43,6 +46,7 @@ class Case:
     real_fraction: float
     subject: str
     attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
     def dataset(self, **attrs: Any) -> xr.Dataset:
         """The axes and the inputs, laid out as in a saved run."""
@@ -68,12 +72,13 @@ class Case:
         return [
             f"{self.subject}, sigma = {self.sigma:g}" + real * bool(self.real_fraction),
             f"{type(chain).__name__.lower()}: {', '.join(words)}",
+            *self.notes,
         ]
 
 
 def linear(given: flags.Linear, generators: flags.Generators, down: flags.Downstream) -> Case:
     """The case of a linear problem."""
-    problem, kind = _problem(given, down.sigma)
+    problem, kind = _problem(given, SIGMA if down.sigma is None else down.sigma)
     return case(problem, f"{kind}, d = {problem.d:,}", generators, down)
 
 
@@ -82,8 +87,9 @@ def case(
     subject: str,
     generators: flags.Generators,
     down: flags.Downstream,
+    spread: float = 1.0,
 ) -> Case:
-    """Any case."""
+    """Any case. The default noises are multiples of the target's ``spread``."""
     if down.lam and down.ell:
         raise ValueError("--lam and --ell both set the ridge: give one")
     n, T, ridges = (
@@ -94,9 +100,11 @@ def case(
     memory.require(needed, memory.free_on_host(), "the table", "ask for fewer n, T or lam")
     lam = Schedule(ridges) if down.ell else ridges
     grid = Grid.of(n, T, lam)
-    chain = _workflow(generators._replace(T0=generators.T0 or [600]))
+    sigma0 = generators.sigma0 or [SIGMA0 * spread]
+    chain = _workflow(generators._replace(T0=generators.T0 or [600], sigma0=sigma0))
     chain.check(int(grid.n.max()))
-    sigma = float(checks.non_negative("sigma", down.sigma))
+    sigma = SIGMA * spread if down.sigma is None else down.sigma
+    sigma = float(checks.non_negative("sigma", sigma))
     real = float(checks.fraction("--real-fraction", down.real_fraction))
     return Case(problem, chain, grid, lam, bool(down.lam or down.ell), sigma, real, subject)
 
@@ -107,9 +115,13 @@ def _problem(given: flags.Linear, sigma: float) -> tuple[Problem, str]:
         raise ValueError(f"--{sources[0]} and --{sources[1]} both set the covariance: give one")
     if given.r is not None and (given.beta is None or given.w0):
         raise ValueError("--r sets the weights of a power law: it needs --beta, and no --w0")
-    w0 = datasets.read_array(given.w0, 1).astype(float) if given.w0 else None
+    if not (given.spectrum or given.covariance or given.w0):
+        layout = [name for name in ("header", "decimal") if getattr(given, name) is not None]
+        flags.refuse(layout, "needs --spectrum, --covariance or --w0")
+    read = partial(datasets.read_array, header=given.header, decimal=given.decimal)
+    w0 = read(given.w0, 1).astype(float) if given.w0 else None
     if path := given.spectrum or given.covariance:
-        values = datasets.read_array(path, 1 if given.spectrum else 2)
+        values = read(path, 1 if given.spectrum else 2)
         if given.d not in (None, len(values)):
             raise ValueError(f"--d is {given.d}, but {path} has {len(values)} features")
         w0 = np.ones(len(values)) / np.sqrt(len(values)) if w0 is None else w0

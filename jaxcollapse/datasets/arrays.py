@@ -1,76 +1,122 @@
-"""From arrays to a data set: the held-out split and the scaling of the features."""
+"""A data set from arrays or pandas objects."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
-from ..core import checks
-from ..sources.data import Data, labelled_rows
-
-SCALINGS = ("none", "columns", "overall")
+from ..sources import Data
+from .encoding import encode
+from .frames import Column, examples
+from .notes import Notes, listed
+from .preparation import Preparation
 
 
 def from_arrays(
-    X: Any,
-    y: Any,
-    X_test: Any = None,
-    y_test: Any = None,
+    X: ArrayLike,
+    y: ArrayLike,
+    X_test: ArrayLike | None = None,
+    y_test: ArrayLike | None = None,
     *,
     held_out: float = 0.2,
     key: int = 0,
-    scaling: str = "none",
+    scaling: str = "columns",
+    center: bool = True,
+    categorical: Sequence[Column] = (),
 ) -> Data:
     """A data set from features and a target.
 
     Args:
-        X, y: one row and one target per example. Images and the like are flattened.
+        X, y: one row and one target per example, matched by position. Images and the like are
+            flattened. A pandas frame may hold categories and gaps, as a table in ``load`` may.
         X_test, y_test: the rows that measure risk. Without them, a random split supplies them.
         held_out: that split's share of the rows or, from 1 up, their number.
         key: the split's seed.
         scaling: ``"columns"`` centres each feature and gives it variance 1. ``"overall"`` centres
-            each and divides all by one standard deviation. Both use the pool's statistics alone.
+            each and divides all by one standard deviation. Both use the pool's statistics.
+        center: take the pool's mean from the target, since the models fit no intercept.
+        categorical: columns to encode one-hot, whatever they hold.
+
+    >>> data = from_arrays([[10], [30]], [5, 7], [[40]], [9])
+    >>> data.X_test.tolist(), data.y_test.tolist()
+    ([[2.0]], [3.0])
     """
-    checks.choice("scaling", scaling, SCALINGS)
+    preparation, notes = Preparation(held_out, key, scaling, center), Notes()
     if (X_test is None) != (y_test is None):
         raise ValueError("X_test and y_test go together: give both or neither")
-    X, y = _rows(X, y, "")
-    if X_test is None:
-        count = _held_out_rows(held_out, len(X))
-        order = np.random.default_rng(checks.integer("key", key, checks.index)).permutation(len(X))
-        held, pool = np.sort(order[:count]), np.sort(order[count:])
-        X, y, X_test, y_test = X[pool], y[pool], X[held], y[held]
+    given = {"": (X, y)} if X_test is None else {"": (X, y), "_test": (X_test, y_test)}
+    sources: list[str] = []
+    if isinstance(X, pd.DataFrame | pd.Series) or as_list(categorical):
+        columns = _frame(X).columns
+        parts = [
+            examples(_joined(*pair, columns, suffix), -1, (), as_list(categorical), notes)
+            for suffix, pair in given.items()
+        ]
+        features, sources = encode(_stacked([part[0] for part in parts]), notes)
     else:
-        X_test, y_test = _rows(X_test, y_test, "_test")
-    data = Data(X, y, X_test, y_test)
-    if scaling != "none":
-        _scale(data, by_column=scaling == "columns")
+        parts = [_rows(*pair, suffix) for suffix, pair in given.items()]
+        _require_width(parts[-1][0].shape[1], parts[0][0].shape[1])
+        features = np.concatenate([part[0] for part in parts])
+    targets = [part[1] for part in parts]
+    pool_size = None if X_test is None else len(targets[0])
+    data = preparation.apply(features, np.concatenate(targets), pool_size, sources, notes)
+    notes.warn()
     return data
 
 
-def _scale(data: Data, by_column: bool) -> None:
-    """In place, since a new ``Data`` owns its arrays."""
-    centre = data.X.mean(0, dtype=np.float64)
-    constant = data.X.min(0) == data.X.max(0)
-    for rows in data.X, data.X_test:
-        rows -= centre
-    variance = np.where(constant, 0, np.einsum("ij,ij->j", data.X, data.X, dtype=np.float64))
-    deviation = np.sqrt((variance if by_column else variance.mean()) / len(data.X))
-    for rows in data.X, data.X_test:
-        rows /= np.where(deviation > 0, deviation, 1)
+def as_list(columns: Sequence[Column] | Column) -> list[Column]:
+    return [columns] if isinstance(columns, str | int) else list(columns)
 
 
-def _rows(X: Any, y: Any, suffix: str) -> tuple[np.ndarray, np.ndarray]:
-    X, y = numbers(f"X{suffix}", X), numbers(f"y{suffix}", y)
-    if X.ndim and X.size:
-        X = X.reshape(len(X), -1)
-    return labelled_rows(X, y[:, 0] if y.shape[1:] == (1,) else y, suffix)
+def _frame(X: object) -> pd.DataFrame:
+    return pd.DataFrame(X if isinstance(X, pd.DataFrame | pd.Series | list) else np.asarray(X))
 
 
-def numbers(name: str, value: Any) -> np.ndarray:
+def _joined(X: object, y: object, columns: pd.Index, suffix: str) -> pd.DataFrame:
+    """One table, with its features in the order of ``columns`` and its target last."""
+    frame, target = _frame(X), _frame(np.ma.filled(y.astype(float), np.nan) if np.ma.isMA(y) else y)
+    _require_width(frame.shape[1], len(columns))
+    _require_targets(len(frame), target.shape, suffix)
+    if isinstance(X, pd.DataFrame) and not frame.columns.equals(columns):
+        if absent := [repr(name) for name in columns if name not in frame.columns]:
+            raise ValueError(f"X_test lacks columns of X: {listed(absent)}")
+        frame = frame[columns]
+    target = target.set_axis(frame.index).set_axis([f"y{suffix}"], axis=1)
+    return pd.concat([frame.set_axis(columns, axis=1), target], axis=1)
+
+
+def _stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """The rows of all. Categories stay categories, even if the frames have different ones."""
+    stacked = pd.concat(frames)
+    for place, dtype in enumerate(frames[0].dtypes):
+        if isinstance(dtype, pd.CategoricalDtype):
+            stacked.isetitem(place, stacked.iloc[:, place].astype("category"))
+    return stacked
+
+
+def _rows(X: object, y: object, suffix: str) -> tuple[np.ndarray, np.ndarray]:
+    rows, targets = numbers(f"X{suffix}", X), numbers(f"y{suffix}", y)
+    if not (rows.ndim and rows.size):
+        raise ValueError(f"X{suffix} must hold rows of features, but its shape is {rows.shape}")
+    _require_targets(len(rows), targets.shape, suffix)
+    return rows.reshape(len(rows), -1), targets.ravel()
+
+
+def _require_targets(rows: int, shape: tuple[int, ...], suffix: str) -> None:
+    if not shape or shape[1:] not in ((), (1,)):
+        raise ValueError(f"y{suffix} must hold one target per row, but its shape is {shape}")
+    if shape[0] != rows:
+        raise ValueError(f"y{suffix} has {shape[0]} values, but X{suffix} has {rows} rows")
+
+
+def _require_width(held: int, pool: int) -> None:
+    if held != pool:
+        raise ValueError(f"X_test has {held} columns, but X has {pool}")
+
+
+def numbers(name: str, value: object) -> np.ndarray:
     """An array of finite numbers, or a message that says where it holds something else."""
-    for column, dtype in dict(getattr(value, "dtypes", {}) if np.ndim(value) == 2 else {}).items():
-        if dtype.kind not in "biuf":
-            raise ValueError(f"{name} has a text column, {column!r}: encode it or leave it out")
     if np.ma.is_masked(value):
         raise ValueError(f"{name} has missing (masked) values: fill them in or leave them out")
     array = np.asarray(value)
@@ -84,13 +130,8 @@ def numbers(name: str, value: Any) -> np.ndarray:
         raise ValueError(f"{name} must hold real numbers, but holds {kind}")
     if not np.isfinite(array).all():
         place = np.argwhere(~np.isfinite(array))[0].tolist()
-        raise ValueError(f"{name} has a missing or infinite value at index {place}")
+        raise ValueError(
+            f"{name} has a missing or infinite value at index {place}; "
+            "gaps are filled only in text tables and pandas frames"
+        )
     return array
-
-
-def _held_out_rows(held_out: Any, rows: int) -> int:
-    share = float(checks.positive("held_out", held_out, (0,)))
-    count = max(round(share * rows), 1) if share < 1 else checks.integer("held_out", held_out)
-    if count >= rows:
-        raise ValueError(f"held_out takes {count} of the {rows} rows, and leaves none to train on")
-    return count

@@ -6,9 +6,7 @@ import os
 from pathlib import Path
 
 import numpy as np
-import pooch
 
-from ..driver.execution import cache
 from ..sources import Data
 from .arrays import from_arrays
 from .files import reading
@@ -32,12 +30,14 @@ def mnist(folder: str | os.PathLike | None = None, *, url: str = URL) -> Data:
             checked, and kept in the cache folder.
         url: where to download from.
     """
-    place = cache.folder() / "mnist" if folder is None else Path(folder).expanduser()
+    place = _cache() if folder is None else Path(folder).expanduser()
     missing = [name for name in CHECKSUMS if _find(place, name) is None]
     advice = f"{', '.join(f'{name}.gz' for name in missing)} (packed or not) in {place}"
     if missing and folder is not None:
         raise ValueError(f"folder lacks MNIST: put {advice}; they are at {url}")
     for name in missing:
+        import pooch  # only a download needs it
+
         try:
             address = f"{url.rstrip('/')}/{name}.gz"
             pooch.retrieve(address, CHECKSUMS[name], f"{name}.gz", place)
@@ -50,7 +50,13 @@ def mnist(folder: str | os.PathLike | None = None, *, url: str = URL) -> Data:
         _read_idx(_find(place, name) or place, 3 if "images" in name else 1) for name in CHECKSUMS
     )
     with reading(place):
-        return from_arrays(X, digits % 2, X_test, held_digits % 2, scaling="overall")
+        return from_arrays(X, digits % 2, X_test, held_digits % 2, scaling="overall", center=False)
+
+
+def _cache() -> Path:
+    from ..driver.execution import cache  # reading the user's own data needs nothing of the driver
+
+    return cache.folder() / "mnist"
 
 
 def _find(folder: Path, name: str) -> Path | None:

@@ -108,9 +108,9 @@ def test_the_monte_carlo_optimum_is_that_of_the_simulated_mean(command):
 
 def test_kernel_runs_on_a_table(command):
     load_diabetes(as_frame=True).frame[:50].to_csv("data.csv", index=False, sep=";")
-    line = "kernel --data data.csv --target target --drop sex --scaling columns --kernel linear"
+    line = "kernel --data data.csv --target target --drop sex --kernel linear"
     rows = command.rows(f"{line} --n 0 --seeds 2 --sigma 0 --lam 0.5 --no-theory --out a.nc")
-    data = jc.datasets.load("data.csv", "target", drop="sex", scaling="columns")
+    data = jc.datasets.load("data.csv", "target", drop="sex")
     w = np.linalg.solve(data.X.T @ data.X + 0.5 * 40 * np.eye(9), data.X.T @ data.y)
     assert rows[0]["T"] == 40
     assert rows[0]["risk_mean"] == pytest.approx(np.mean((data.X_test @ w - data.y_test) ** 2))

@@ -1,4 +1,8 @@
+import io
 import pickle
+import subprocess
+import sys
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -8,6 +12,7 @@ from jaxcollapse.datasets import from_arrays, load, read_array
 
 X = np.random.default_rng(0).normal(3, [1, 10, 0], (50, 3))
 y = np.arange(50.0)
+UNTOUCHED = {"scaling": "none", "center": False}
 
 
 def assert_same(one, other):
@@ -16,12 +21,12 @@ def assert_same(one, other):
 
 
 def test_the_split_is_seeded_and_keeps_rows_with_their_targets():
-    data = from_arrays(X, y)
+    data = from_arrays(X, y, **UNTOUCHED)
     assert (len(data.y), len(data.y_test)) == (40, 10)
     assert sorted([*data.y, *data.y_test]) == list(y)
     np.testing.assert_array_equal(data.X_test, X[data.y_test.astype(int)])
-    assert_same(data, from_arrays(pd.DataFrame(X), pd.Series(y), held_out=10))
-    assert set(data.y_test) != set(from_arrays(X, y, key=1).y_test)
+    assert_same(data, from_arrays(pd.DataFrame(X), pd.Series(y), held_out=10, **UNTOUCHED))
+    assert set(data.y_test) != set(from_arrays(X, y, key=1, **UNTOUCHED).y_test)
 
 
 def test_scaling_uses_the_pool_alone_and_leaves_the_input_alone():
@@ -41,7 +46,9 @@ def test_scaling_uses_the_pool_alone_and_leaves_the_input_alone():
         ({"y": np.where(y == 7, np.nan, y)}, r"y has a missing .* \[7\]"),
         ({"y": np.ma.masked_equal(y, 7)}, "y has missing"),
         ({"y": y.astype(str)}, "y must hold real numbers, but holds text"),
-        ({"X": pd.DataFrame({"a": y, "town": "x"})}, "text column, 'town'"),
+        ({"X": pd.DataFrame({"a": y, "town": [f"t{i}" for i in y]})}, "column 'town'"),
+        ({"center": "no"}, "center"),
+        ({"y": np.c_[y, y]}, "one target per row"),
         ({"X_test": X}, "both or neither"),
         ({"X_test": X[:, :2], "y_test": y}, "X_test has 2 columns"),
         ({"held_out": 50}, "held_out"),
@@ -96,3 +103,31 @@ def test_truncated_files_say_so(tmp_path, name, save, kept):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"gone\.csv: No such file"):
         read_array(tmp_path / "gone.csv")
+
+
+@pytest.mark.parametrize("shape", [(10**7, 10**7), (10**30,), (2**40, 2**40), (10**6, 3)])
+def test_a_header_that_claims_a_huge_array_is_named(tmp_path, shape):
+    content = io.BytesIO()
+    header = {"descr": "<f8", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(content, header)
+    (tmp_path / "a.npy").write_bytes(content.getvalue())
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive:
+        archive.writestr("X.npy", content.getvalue())
+    for path in tmp_path.iterdir():
+        for reader in load, read_array:
+            with pytest.raises(ValueError, match=r"a\.np[yz]: .*damaged"):
+                reader(path)
+
+
+def test_a_matrix_may_hold_codes_of_categories(tmp_path):
+    np.save(tmp_path / "a.npy", np.c_[y, y, y % 3])
+    data = load(tmp_path / "a.npy", 0, categorical=[-1], **UNTOUCHED)
+    np.testing.assert_array_equal(data.X, np.c_[data.y, np.eye(3)[data.y.astype(int) % 3]])
+
+
+def test_arrays_need_no_library_for_downloads_or_saving():
+    program = (
+        "import sys; sys.modules.update(pooch=None, platformdirs=None, netCDF4=None);"
+        "import jaxcollapse as jc; print(jc.datasets.from_arrays([1, 2, 3], [4, 5, 6]).X.shape)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "(2, 1)\n"

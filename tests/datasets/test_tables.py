@@ -1,3 +1,5 @@
+import gzip
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,20 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxcollapse.datasets import load, read_array
-from jaxcollapse.datasets.table import read_table
 
 CLEAN = "age,dose,response\n31,1200.5,0.5\n45,2300,-1.25\n27,150,3\n"
 VALUES = [[31, 1200.5, 0.5], [45, 2300, -1.25], [27, 150, 3]]
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(text, name="table.csv"):
-        path = tmp_path / name
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return path
-
-    return write
 
 
 SAVED = {
@@ -40,21 +31,41 @@ SAVED = {
     "numpy header": "# " + CLEAN,
     "index": pd.DataFrame(VALUES, columns=["age", "dose", "response"]).to_csv(),
     "no last newline": CLEAN.strip(),
+    "R": '"age" "dose" "response"\n"1" 31 1200.5 0.5\n"2" 45 2300 -1.25\n"3" 27 150 3\n',
+    "R, unquoted": "age\tdose\tresponse\na\t31\t1200.5\t0.5\nb\t45\t2300\t-1.25\nc\t27\t150\t3\n",
+    "thousands commas": CLEAN.replace("1200.5", '"1,200.5"').replace("2300", '"2,300"'),
+    "thousands points": "age;dose;response\n31;1.200,5;0,5\n45;2.300;-1,25\n27;150;3\n",
+    "single quotes": CLEAN.replace("age,dose,response", "'age','dose','response'"),
+    "all quoted": pd.DataFrame(VALUES, columns=["age", "dose", "response"]).to_csv(quoting=1),
+    "remarks": CLEAN.replace("0.5\n", "0.5 # first, and best\n# 1,2,3\n# see, the, log\n"),
+    "comment under the header": CLEAN.replace("response\n", "response\n# years,mg,mV\n"),
+    "offset": "".join(f",{line}\n" for line in CLEAN.split()),
+    "dated title": "Report,2024\n" + CLEAN,
 }
 
 
 @pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
-def test_a_table_reads_the_same_however_it_was_saved(write, text):
+def test_a_table_reads_the_same_however_it_was_saved(write, rows, text):
     for target in "response", -1, "2":
-        table = read_table(write(text), target)
-        assert (table.values.tolist(), table.target) == (VALUES, 2)
+        assert rows(write(text), target) == VALUES
+
+
+def test_a_packed_table_is_read(write, rows):
+    packed = gzip.compress(CLEAN.encode())
+    assert rows(write(packed, "table.csv.gz"), "response") == VALUES
+    with pytest.raises(ValueError, match="truncated"):
+        load(write(packed[:-12], "table.csv.gz"), "response")
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (CLEAN.replace("2300", ""), "line 3, column 'dose' has a missing value"),
-        (CLEAN.replace("1200.5", "NA"), "line 2, column 'dose' has a missing value"),
+        (CLEAN.replace("1200.5", "12OO.5"), "line 2, column 'dose' holds the text '12OO.5'"),
+        (CLEAN.replace("-1.25", "low"), "line 3, column 'response' .* must be numbers"),
+        (CLEAN + "1,2,3\n" * 200 + "4,#DIV/0!,6\n", "line 205, column 'dose'"),
+        (CLEAN + "1,2,3\n" * 200 + "4,5\n", "line 205 has 2 values"),
+        ('a,b,response\n"x\ny",1,2\n"x\ny",1,2\nz,1,oops\n', "line 6, column 'response'"),
+        ("a,response\n1,5,2\n3,5,4\n", "line 2 has 3 values"),
         (CLEAN.replace("150", "high"), "line 4, column 'dose' holds the text 'high'"),
         (CLEAN.replace("150", "inf"), "not a plain finite number"),
         (CLEAN[:-5], "line 4 has 2 values.*truncated"),
@@ -74,19 +85,76 @@ def test_a_faulty_table_gets_its_cause(write, text, cause):
         load(write(text), "response")
 
 
-def test_text_columns_can_be_dropped(write):
+def test_text_columns_can_be_dropped(write, rows):
     path = write('id,x,ok,y\n"Smith, J",1,TRUE,2\nLee 2,3,false,4\n')
     with pytest.raises(ValueError, match="column 'id' holds the text"):
         load(path, "y")
-    assert read_table(path, "y", drop=["ID"]).values.tolist() == [[1, 1, 2], [3, 0, 4]]
+    assert rows(path, "y", drop=["ID"]) == [[1, 1, 2], [3, 0, 4]]
 
 
 @pytest.mark.parametrize("header", ["400,410,y", "0,1,y"])
-def test_numbers_as_column_names_are_no_data(write, header):
-    assert read_table(write(f"{header}\n5,6,7\n8,9,1\n"), "y").values.tolist() == [
-        [5, 6, 7],
-        [8, 9, 1],
-    ]
+def test_numbers_as_column_names_are_no_data(write, rows, header):
+    assert rows(write(f"{header}\n5,6,7\n8,9,1\n"), "y") == [[5, 6, 7], [8, 9, 1]]
+
+
+@pytest.mark.parametrize("target", ["2011", -1, "3"])
+def test_years_beside_a_name_are_a_header(write, rows, target):
+    path = write("country,2009,2010,2011\nChad,1,2,3\nPeru,4,5,6\n")
+    assert rows(path, target, drop=[0]) == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_r_tables_may_hold_text(write, rows):
+    text = '"site" "x" "y"\n"1" "St Ives, UK" 1 2\n"2" "Rome" 3 4\n"3" "St Ives, UK" 5 6\n'
+    assert rows(write(text), "y") == [[0, 1, 1, 2], [1, 0, 3, 4], [0, 1, 5, 6]]
+
+
+AMBIGUOUS = [
+    ("1,2,3\n5,6,7\n8,9,4\n", "2", {"header": True}, [[5, 7, 6], [8, 4, 9]]),
+    ("1,2,3\n5,6,7\n", "2", {"header": False}, [[1, 2, 3], [5, 6, 7]]),
+    ("2009,2010\n5,6\n7,8\n", -1, {"header": True}, [[5, 6], [7, 8]]),
+    ("400,410,y\n5,6,7\n8,9,1\n", -1, {"header": True}, [[5, 6, 7], [8, 9, 1]]),
+    ("area;price\n800;950\n1.250;1.200\n", -1, {"decimal": ","}, [[800, 950], [1250, 1200]]),
+    ("area;price\n800;950\n1.250;1.200\n", -1, {"decimal": "."}, [[800, 950], [1.25, 1.2]]),
+    ("a\tb\n800\t950\n1.250\t1.200\n", -1, {"decimal": ","}, [[800, 950], [1250, 1200]]),
+    ('a,b\n"1,200",3\n"4,500",6.5\n', -1, {"decimal": "."}, [[1200, 3], [4500, 6.5]]),
+    ("a;b\n1.200;3\n4;6,5\n", -1, {"decimal": ","}, [[1200, 3], [4, 6.5]]),
+    ("k,a,b\n# p,1,2\nq,3,4\nr,5,6\n", -1, {"comments": True}, [[3, 4], [5, 6]]),
+    ("k,a,b\n# p,1,2\nq,3,4\n", -1, {"comments": False}, [[1, 2], [3, 4]]),
+]
+
+
+@pytest.mark.parametrize(("text", "target", "choice", "expected"), AMBIGUOUS)
+def test_a_doubt_names_the_option_that_settles_it(write, rows, text, target, choice, expected):
+    ((name, value),) = choice.items()
+    drop = ["k"] if text.startswith("k") else []
+    with pytest.raises(ValueError, match=rf"{name}={value!r} \(--"):
+        load(write(text), target, drop=drop)
+    assert rows(write(text), target, drop=drop, **choice) == expected
+
+
+def test_a_number_that_contradicts_the_given_mark_is_refused(write):
+    with pytest.raises(ValueError, match=r"line 3, column 'a' .*2\.5"):
+        load(write("a;b\n1,5;3\n2.5;6\n4;1\n"), "b", decimal=",")
+
+
+@pytest.mark.filterwarnings("ignore:Kept")
+@pytest.mark.parametrize("labels", [("# 1", "# 2", "# 3"), ("# 1", "B", "# 3"), ("1", "# 2", "3")])
+def test_a_label_may_start_like_a_comment(write, rows, labels):
+    text = "id,x,y\n{},1,2\n{},3,4\n# a remark\n{},5,7\n".format(*labels)
+    for target in "y", -1:
+        assert rows(write(text), target, drop=["id"]) == [[1, 2], [3, 4], [5, 7]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,x,y\na,1,2\nb,2,3\nc,3,4\nTotal,6,9\n",
+        "name,x,y\na,1,2\nb,2,3\nc,3,4\nTOTAL:,6,9\nMean,2,3\n",
+    ],
+)
+def test_totals_are_left_out_and_reported(write, rows, text):
+    with pytest.warns(UserWarning, match="Left out line 5, a row of totals"):
+        assert rows(write(text), "y", drop=["name"]) == [[1, 2], [2, 3], [3, 4]]
 
 
 @pytest.mark.parametrize(
@@ -96,6 +164,8 @@ def test_numbers_as_column_names_are_no_data(write, header):
         "2,0.5,0.25",
         "2;0,5;0,25",
         "2 0.5 0.25",
+        "2.0 # top\n0.5\n0.25\n",
+        "2\t# top, by far\n0.5# next\n0.25\n",
         "eigenvalue\n2\n0.5\n\n0.25\n",
         'Spectrum of run 3, 2024\n""\neigenvalue\n2\n0.5\n0.25\n',
         "My spectrum\n2,0.5,0.25\n",
@@ -113,6 +183,10 @@ def test_a_vector_is_one_row_or_one_column(write, text):
     [
         ("2,5\n0,5\n0,25\n", "decimal marks"),
         ("2.o\n0.5\n0.25\n", "line 1.*'2.o'"),
+        ("1.OO\n0.5\n0.25\n", "line 1.*'1.OO'"),
+        ("l.00\n0.5\n0.25\n", "line 1.*'l.00'"),
+        ("eigenvalue\nabout 1.5\n0.25\n", "line 2 may be a header"),
+        ('eigenvalue\n""\n0.25\n', "line 2.*missing"),
         ("NA\n0.5\n0.25\n", "line 1.*missing"),
         ("2,,0.25\n", "missing"),
         (pd.Series([2, np.nan, 0.25], name="s").to_csv(index=False), "line 3.*missing"),

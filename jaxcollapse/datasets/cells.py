@@ -1,0 +1,102 @@
+"""What a cell holds: a number, a gap or a word."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from .notes import option, row_name
+
+GAPS = {"", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "missing", "?"}
+GAPS_AMONG_NUMBERS = GAPS | {"none", "-", "."}  # among words, these may be categories
+_TRUTH = {"true": 1.0, "false": 0.0}
+_PLAIN = re.compile(r"[-+−]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_WRITTEN = {  # by decimal mark, with or without thousands separators
+    mark: re.compile(
+        rf"[-+−]?((\d+|[1-9]\d{{0,2}}([{other}'\s]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?",
+        re.IGNORECASE,
+    )
+    for mark, other in (".,", ",.")
+}
+# A number with a slip or a unit in it is a bad value, to be reported: never a title to be skipped.
+_NEARLY_A_NUMBER = re.compile(
+    r"\W{0,2}(\d[\d\WOl]*(\w[\d\W]*)?|[\dOl]+[.,][\dOl].*|inf(inity)?)|#.*[!?]", re.IGNORECASE
+)
+
+
+def is_number(cell: str) -> bool:
+    """Under either decimal mark."""
+    return any(pattern.fullmatch(cell) for pattern in _WRITTEN.values())
+
+
+def is_name(cell: str) -> bool:
+    if cell.lower() in GAPS_AMONG_NUMBERS or cell.lower() in _TRUTH:
+        return False
+    return not (is_number(cell) or _NEARLY_A_NUMBER.fullmatch(cell))
+
+
+def marks_shown(cells: Iterable[str]) -> set[str]:
+    """The marks that some number uses in a way that can only be decimal."""
+    fits = ([mark for mark in _WRITTEN if _WRITTEN[mark].fullmatch(cell)] for cell in cells)
+    return {marks[0] for marks in fits if len(marks) == 1}
+
+
+def decimal_mark(columns: Iterable[Iterable[str]], separator: str) -> str:
+    """The mark of these columns' cells, unless a number could be read in two ways."""
+    numbers = [[cell for cell in column if is_number(cell)] for column in columns]
+    every = [cell for column in numbers for cell in column]
+    point, comma = (next((cell for cell in every if mark in cell), None) for mark in ".,")
+    remedy = f"give {option('decimal', '.')} or {option('decimal', ',')}"
+    if any("." in cell and "," in cell for cell in every) and len(shown := marks_shown(every)) == 1:
+        return shown.pop()
+    if comma and point:
+        raise ValueError(f"{comma!r} has a comma, but {point!r} a point; {remedy}")
+    if comma and "," not in marks_shown(every):
+        raise ValueError(f"the comma in {comma!r} may mark decimals or thousands; {remedy}")
+    if point and "." not in marks_shown(every):
+        # Semicolons suggest a country that writes 1.250 for 1250, and so does 800 beside it.
+        mixed = any(len({"." in cell for cell in column}) == 2 for column in numbers)
+        if separator == ";" or (mixed and separator != ","):
+            raise ValueError(f"the point in {point!r} may mark decimals or thousands; {remedy}")
+    return "," if comma else "."
+
+
+def with_points(column: pd.Series, mark: str) -> pd.Series:
+    """Rewrite a text column's numbers with a decimal point and no thousands separators."""
+    rewritten = {}
+    for cell in column.unique():
+        rewritten[cell] = cell
+        if _WRITTEN[mark].fullmatch(cell):
+            rewritten[cell] = re.sub(rf"[^-+−\deE{mark}]", "", cell).replace(mark, ".")
+        elif is_number(cell):
+            rewritten[cell] = f"{cell} (but decimal is {mark!r})"  # so that it counts as a word
+    return column.map(rewritten)
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    return column.astype(object).where(column.notna(), "").map(lambda cell: str(cell).strip())
+
+
+def parse(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """A column's numbers, with NaN for anything else, and which of its cells are words."""
+    if column.dtype.kind in "biuf":
+        values = column.to_numpy(np.float64, na_value=np.nan)
+        return values, np.isinf(values)
+    codes, cells = pd.factorize(as_text(column).str.lower())
+    values = np.array(
+        [
+            float(cell.replace("−", "-")) if _PLAIN.fullmatch(cell) else _TRUTH.get(cell, np.nan)
+            for cell in cells
+        ]
+    )
+    return values[codes], (~np.isfinite(values) & ~cells.isin(GAPS_AMONG_NUMBERS))[codes]
+
+
+def refuse_words(column: pd.Series, words: np.ndarray, remedy: str) -> None:
+    if words.any():
+        place = int(words.argmax())
+        raise ValueError(
+            f"{row_name(column.index, place)}, column {column.name} holds the text "
+            f"{str(column.iloc[place]).strip()!r:.40}, not a plain finite number; {remedy}"
+        )

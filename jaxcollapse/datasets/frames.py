@@ -1,0 +1,136 @@
+"""The rows and columns of a table that make examples."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from . import cells
+from .notes import Notes, counted, listed, row_name
+
+Column = str | int
+INDEX = "Unnamed: 0"  # pandas' name for a row index that was saved with the table
+_SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|mean|average)\W*", re.IGNORECASE)
+
+
+def find(name: str, names: list[str]) -> int | None:
+    """The place of a name, spelt exactly or else in another letter case, without its quotes."""
+    name, *names = (re.sub("^'(.*)'$", r"\1", text.strip()) for text in (name, *names))
+    for spelling in str, str.casefold:
+        places = [i for i, other in enumerate(names) if spelling(other) == spelling(name)]
+        if len(places) > 1:
+            raise ValueError(f"the name {name!r} appears {len(places)} times")
+        if places:
+            return places[0]
+    return None
+
+
+def locate(frame: pd.DataFrame, argument: str, column: Column) -> int:
+    """The place of a column given by name or position. Positions do not count a saved index."""
+    names = [str(name) for name in frame.columns]
+    places = [place for place, name in enumerate(names) if name != INDEX]
+    if isinstance(column, str) and column and (place := find(column, names)) is not None:
+        return place
+    labelled = [place for place, name in enumerate(frame.columns) if name == column != ""]
+    if re.fullmatch(r"-?\d+", str(column)) and -len(places) <= int(column) < len(places):
+        if labelled not in ([], [places[int(column)]]):
+            raise ValueError(f"{argument} {column} is a name and a position: give a name as text")
+        return places[int(column)]
+    if labelled:
+        return labelled[0]
+    shown = listed((repr(names[place]) for place in places), 12)
+    choices = f"the columns are {shown}" if any(names) else "there is no header"
+    raise ValueError(
+        f"{argument} {column!r} is not a column: {choices}; "
+        f"positions run from 0 to {len(places) - 1}"
+    )
+
+
+def kept_places(frame: pd.DataFrame, drop: Sequence[Column]) -> list[int]:
+    dropped = {locate(frame, "drop", column) for column in drop}
+    return [p for p, name in enumerate(frame.columns) if p not in dropped and name != INDEX]
+
+
+def roles(
+    frame: pd.DataFrame, target: Column | None, drop: Sequence[Column]
+) -> tuple[list[int], int]:
+    """The places of the features, and that of the target."""
+    if target is None:
+        raise ValueError("target must say which column to predict, by name or position")
+    kept, place = kept_places(frame, drop), locate(frame, "target", target)
+    if place not in kept:
+        raise ValueError(f"target {target!r} is also in drop")
+    if len(kept) < 2:
+        raise ValueError("there is no feature column beside the target")
+    return [other for other in kept if other != place], place
+
+
+def for_messages(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with each column called by its quoted name, or else by its position."""
+    names = [repr(str(name)) if str(name) else str(p) for p, name in enumerate(frame.columns)]
+    return frame.set_axis(names, axis=1)
+
+
+def examples(
+    frame: pd.DataFrame,
+    target: Column | None,
+    drop: Sequence[Column],
+    categorical: Sequence[Column],
+    notes: Notes,
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The feature columns, not yet encoded, and the target, in the rows that have one."""
+    features, place = roles(frame, target, drop)
+    categories = {locate(frame, "categorical", column) for column in categorical}
+    if INDEX in list(frame.columns):
+        notes.add("Left out the unnamed first column, as a row index.")
+    frame = for_messages(_without_totals(frame, [*features, place], notes))
+    y = _regression_target(frame.iloc[:, place])
+    if (absent := np.isnan(y)).all():
+        raise ValueError(f"the target, column {frame.columns[place]}, has no values")
+    if absent.any():
+        first = row_name(frame.index, int(absent.argmax()))
+        rows = counted(absent.sum(), "row")
+        notes.add(f"Left out {rows} with no target, starting at {first}.", serious=True)
+    columns = [
+        frame.iloc[:, p].astype("category") if p in categories else frame.iloc[:, p]
+        for p in features
+    ]
+    return pd.concat(columns, axis=1)[~absent], y[~absent]
+
+
+def _regression_target(column: pd.Series) -> np.ndarray:
+    """Numbers, with NaN for a gap."""
+    values, words = cells.parse(column)
+    cells.refuse_words(column, words, "the target must be numbers")
+    return values
+
+
+def _without_totals(frame: pd.DataFrame, kept: list[int], notes: Notes) -> pd.DataFrame:
+    """Leave out last rows that sum up the others, by their label or by their values."""
+    while len(frame) > 1 and (_labelled_as_total(frame) or _adds_up(frame.iloc[:, kept])):
+        notes.add(f"Left out {row_name(frame.index, -1)}, a row of totals.", serious=True)
+        frame = frame.iloc[:-1]
+    return frame
+
+
+def _labelled_as_total(frame: pd.DataFrame) -> bool:
+    """A label that also occurs higher up is a category."""
+    labels = [frame.index.to_series(), *(column for _, column in frame.items())]
+    return any(
+        _SUMMARY.fullmatch(str(column.iloc[-1]).strip()) and column.eq(column.iloc[-1]).sum() == 1
+        for column in labels
+    )
+
+
+def _adds_up(frame: pd.DataFrame) -> bool:
+    if len(frame) < 5:  # among fewer rows it could be chance
+        return False
+    sums = 0
+    for _, column in frame.items():
+        values, words = cells.parse(column)
+        if np.isfinite(values[-1]) and not words.any():
+            if not np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-6, atol=0):
+                return False
+            sums += np.count_nonzero(values[:-1]) > 1
+    return sums > 1

@@ -1,0 +1,83 @@
+"""The command on a user's own table."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_diabetes
+
+import jaxcollapse as jc
+from jaxcollapse.cli import data, flags
+
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
+TABLE = load_diabetes(as_frame=True, scaled=False).frame[:50]
+LINE = "kernel --data data.csv --target target --n 0,2 --seeds 2 --no-theory"
+
+
+def test_units_and_origins_change_only_the_unit_of_the_risk(command):
+    TABLE.to_csv("data.csv", index=False)
+    before = command.rows(LINE)
+    changed = TABLE.assign(age=1.4e9 + 86_400 * TABLE.age, target=TABLE.target / 100 + 1000)
+    changed.to_csv("data.csv", index=False)
+    for one, other in zip(before, command.rows(LINE), strict=True):
+        assert other["risk_mean"] == pytest.approx(one["risk_mean"] / 100**2, rel=1e-8)
+
+
+def test_the_heading_gives_the_noises_and_the_notes(command):
+    table = TABLE.assign(bmi=TABLE.bmi.mask(TABLE.index == 3))
+    table.to_csv("data.csv", index=False)
+    spread = jc.datasets.load(TABLE, "target").y.std()
+    ended = command(f"{LINE} --categorical sex --drop s1")
+    printed = " ".join(ended.stdout.split())
+    assert f"sigma = {0.1 * spread:g}" in printed
+    assert f"sigma0 = {0.2 * spread:g}" in printed
+    assert "target centred" in printed
+    assert "One-hot encoded 'sex' as 2 columns" in printed
+    assert "Filled 1 missing value" in printed
+    assert "Filled 1 missing value" in ended.stderr
+
+
+def case_of(source, **noises):
+    generators = flags.unset(flags.Generators)._replace(
+        workflow="chain", sigma0=noises.get("sigma0")
+    )
+    down = flags.unset(flags.Downstream)._replace(n=[0], real_fraction=0, sigma=noises.get("sigma"))
+    return data.data_case(flags.unset(flags.Data)._replace(**source), "", generators, down)
+
+
+def test_given_noises_and_untouched_data_are_kept(tmp_path):
+    TABLE.to_csv(tmp_path / "a.csv", index=False)
+    source = {"data": tmp_path / "a.csv", "target": "target", "scaling": "none", "center": False}
+    found, case = case_of(source, sigma=0, sigma0=[3])
+    assert (case.sigma, case.chain.sigma0) == (0, 3)
+    assert sorted([*found.y, *found.y_test]) == sorted(TABLE.target)
+
+
+def test_mnist_keeps_its_noises(monkeypatch):
+    monkeypatch.setattr(jc.datasets, "mnist", lambda _: jc.datasets.load(TABLE, "target"))
+    _, case = case_of({"mnist": Path("folder")})
+    assert (case.sigma, case.chain.sigma0) == (0.1, 0.2)
+
+
+def test_flags_settle_a_doubtful_spectrum(command):
+    Path("s.csv").write_text("0\n2,5\n0,5\n")
+    np.save("s.npy", [2.5, 0.5])
+    line = "predict --n 0 --T 9 --spectrum"
+    assert "--header" in command.refusal(f"{line} s.csv --decimal ,")
+    assert command.rows(f"{line} s.csv --decimal , --header") == command.rows(f"{line} s.npy")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("kernel --data data.csv --target 2", "--no-header"),
+        ("kernel --data data.csv --target 2 --no-header", "--decimal"),
+        ("kernel --data data.csv --target 2 --separator ab", "one character"),
+        ("kernel --mnist folder --no-center", "--center does not go with --mnist"),
+        ("predict --no-header", "needs --spectrum"),
+    ],
+)
+def test_mistakes_are_named(command, line, message):
+    Path("data.csv").write_text("1;2;3\n800;950;5\n1.250;1.200;7\n")
+    assert message in command.refusal(line)
