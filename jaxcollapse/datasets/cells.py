@@ -14,7 +14,8 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = re.compile(r"[-+−]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _WRITTEN = {  # by decimal mark, with or without thousands separators
     mark: re.compile(
-        rf"[-+−]?((\d+|[1-9]\d{{0,2}}([{other}'\s]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?",
+        rf"[-+−]?((\d+|[1-9]\d{{0,2}}([{other}'\s]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
+        r"(?<!,)(e[-+]?\d+)?",
         re.IGNORECASE,
     )
     for mark, other in (".,", ",.")

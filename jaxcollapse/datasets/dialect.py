@@ -51,12 +51,13 @@ def dialect_of(lines: dict[int, str], separator: str | None, decimal: str | None
     """The quotation mark, and the separator that yields the most numbers in rows of one width."""
     text = "\n".join(lines.values())
     quote = "'" if '"' not in text and any(map(_SINGLE_QUOTED.search, lines.values())) else '"'
+    below_titles = list(lines)[len(lines) // 3] if lines else 0
 
     def score(dialect: Dialect) -> int:
         if dialect.separator == decimal and quote not in text:
             return 0
         rows, width = with_numbers(dialect.rows(lines))
-        rows = [row for row in rows if len(row.cells) == width]
+        rows = [row for row in rows if len(row.cells) == width and row.end >= below_titles]
         if dialect.separator == " ":  # spaces also part the words of text cells
             other = rf"{quote}.*?{quote}|(?<!\S)[-+\d.,eE]+(?!\S)"
             rows = [r for r in rows if not re.search("[;|,]", re.sub(other, "", lines[r.line]))]

@@ -37,8 +37,8 @@ def locate(frame: pd.DataFrame, argument: str, column: Column) -> int:
         if labelled not in ([], [places[int(column)]]):
             raise ValueError(f"{argument} {column} is a name and a position: give a name as text")
         return places[int(column)]
-    if labelled:
-        return labelled[0]
+    if column != "" and str(column) in names:
+        return names.index(str(column))
     shown = listed((repr(names[place]) for place in places), 12)
     choices = f"the columns are {shown}" if any(names) else "there is no header"
     raise ValueError(
@@ -132,5 +132,6 @@ def _adds_up(frame: pd.DataFrame) -> bool:
         if np.isfinite(values[-1]) and not words.any():
             if not np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-6, atol=0):
                 return False
-            sums += np.count_nonzero(values[:-1]) > 1
+            if values[-1] and np.count_nonzero(values[:-1]) > 1:
+                sums += 1
     return sums > 1

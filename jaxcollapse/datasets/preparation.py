@@ -34,7 +34,10 @@ class Preparation:
         ``sources`` names the columns of a table, whose gaps are filled.
         """
         drawn = pool_size is None
-        pool, held = self._draw(len(X)) if drawn else np.split(np.arange(len(X)), [pool_size])
+        if pool_size is None:
+            pool, held = self._draw(len(X))
+        else:
+            pool, held = np.arange(pool_size), np.arange(pool_size, len(X))
         if sources:
             fill_gaps(X, sources, pool, notes)
         if self.center:

@@ -21,7 +21,7 @@ from .notes import Notes, counted, option
 _SAMPLE = 100  # the lines that settle the layout
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EXACT_FLOATS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}  # then the default
-_BLANK = re.compile(r'(?!""$)[\s,;|"]*|#\s*')  # pandas writes a lone missing value as ""
+_BLANK = re.compile(r'(?:[\s,;|]|"")*|#\s*')
 _REMARK = re.compile(r'((?:^|[,;\t|])[-+\d.eE ]*[\d.])(?:(?: +#|# )[^"]*|\t# [^\W\d][^\t]*)$')
 
 
@@ -76,6 +76,7 @@ def _lines(path: Path, remarks: bool) -> dict[int, str]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig") as file:
         lines = {n: line.rstrip("\n") for n, line in enumerate(file, 1)}
+    lines |= {n: "nan" for n, line in lines.items() if line == '""'}  # pandas' gap in one column
     if any("\0" in line for line in lines.values()):
         raise ValueError("not UTF-8 text; save it as CSV UTF-8, .npy or .npz")
     return {
@@ -172,7 +173,7 @@ def _parse(
 def _with_points(
     frame: pd.DataFrame, sample: list[list[str]], used: list[int], separator: str, mark: str | None
 ) -> pd.DataFrame:
-    """Settle the decimal mark on the columns in use, and rewrite the numbers that are still text."""
+    """Settle the decimal mark on the columns in use, and rewrite numbers that are still text."""
     texts = {p: cells.as_text(frame.iloc[:, p]) for p in used if frame.dtypes.iloc[p].kind == "O"}
     written = [texts[p].unique() if p in texts else sample[p] for p in used]
     mark = mark or cells.decimal_mark(written, separator)

@@ -109,3 +109,8 @@ def test_a_number_that_names_one_column_and_places_another_is_refused():
 def test_spellings_of_a_word_are_one_category_but_short_codes_are_not(read):
     words = ["Loess", "loess ", "L\u00f6ss", "Lo\u0308ss", "Aa", "aa"]
     assert read(pd.DataFrame({"soil": words * 2, "crop": range(12)})).X.shape[1] == 4
+
+
+def test_the_centre_of_a_symmetric_design_is_no_total(read):
+    data = read(pd.DataFrame({"rain": [-1, 1, -2, 2, 0], "crop": [-3, 3, -6, 6, 0]}))
+    assert data.notes == ()

@@ -40,6 +40,7 @@ SAVED = {
     "remarks": CLEAN.replace("0.5\n", "0.5 # first, and best\n# 1,2,3\n# see, the, log\n"),
     "comment under the header": CLEAN.replace("response\n", "response\n# years,mg,mV\n"),
     "offset": "".join(f",{line}\n" for line in CLEAN.split()),
+    "numbered title": "Run no 3\n" + CLEAN.replace(",", "\t"),
     "dated title": "Report,2024\n" + CLEAN,
 }
 
@@ -97,7 +98,7 @@ def test_numbers_as_column_names_are_no_data(write, rows, header):
     assert rows(write(f"{header}\n5,6,7\n8,9,1\n"), "y") == [[5, 6, 7], [8, 9, 1]]
 
 
-@pytest.mark.parametrize("target", ["2011", -1, "3"])
+@pytest.mark.parametrize("target", ["2011", 2011, -1, "3"])
 def test_years_beside_a_name_are_a_header(write, rows, target):
     path = write("country,2009,2010,2011\nChad,1,2,3\nPeru,4,5,6\n")
     assert rows(path, target, drop=[0]) == [[1, 2, 3], [4, 5, 6]]
