@@ -4,6 +4,7 @@ R is triangular and the spectrum falls, so row i of R Σ^½ has the size of mode
 indifferent to such a scaling of the rows, and so to the range of the spectrum.
 """
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -13,6 +14,8 @@ from jaxtyping import Array, Float
 from ..core.numerics import matmul
 from . import lapack
 from .system import Errors, System
+
+AT_ONCE = 2**24  # on an accelerator, the entries of R times the values of λ factored together
 
 
 def cholesky(system: System, shifts: Float[Array, " lam"], refine: bool = True) -> Errors:
@@ -55,5 +58,17 @@ def _for_each(
 
     if len(shifts) == 1:
         return errors(shifts[0])[None]
-    in_turn, at_once = lambda shifts: jax.lax.map(errors, shifts), jax.vmap(errors)
-    return jax.lax.platform_dependent(shifts, cpu=in_turn, default=at_once)
+
+    def in_turn(shifts: Array) -> Array:
+        return jax.lax.map(errors, shifts)
+
+    def in_groups(shifts: Array) -> Array:
+        """Equal groups, so that one body is compiled."""
+        groups = math.ceil(len(shifts) / max(AT_ONCE // max(system.R.size, 1), 1))
+        if groups == 1:
+            return jax.vmap(errors)(shifts)
+        padded = jnp.pad(shifts, (0, -len(shifts) % groups), "edge")
+        found = jax.lax.map(jax.vmap(errors), padded.reshape(groups, -1))
+        return found.reshape(-1, *found.shape[2:])[: len(shifts)]
+
+    return jax.lax.platform_dependent(shifts, cpu=in_turn, default=in_groups)
