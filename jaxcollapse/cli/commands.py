@@ -1,7 +1,6 @@
 """The commands and their help. Each imports its work only when it runs."""
 
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 
 import typer
@@ -55,7 +54,9 @@ def _command(function: Callable[..., None]) -> Callable[..., None]:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"jaxcollapse {version('jaxcollapse')}")
+        from ..core.version import VERSION
+
+        typer.echo(f"jaxcollapse {VERSION}")
         raise typer.Exit
 
 

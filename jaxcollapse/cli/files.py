@@ -8,16 +8,18 @@ import hashlib
 import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
-from matplotlib.figure import Figure
 
 from ..driver.execution import cluster
-from ..driver.results import storage
-from . import flags, picture, table
+from ..driver.results import netcdf, storage
+from . import flags, table
 from .invocation import note
+
+if TYPE_CHECKING:  # matplotlib loads only when there is something to draw
+    from matplotlib.figure import Figure
 
 PICTURES = ".png", ".pdf", ".svg"
 _NETCDF = ".nc", ".nc4", ".cdf", ".netcdf", ""
@@ -61,6 +63,7 @@ def require_outputs(output: flags.Output, run: xr.Dataset, *, sampled: bool) -> 
     elif output.out:
         if output.out.suffix.lower() not in _NETCDF:
             raise ValueError(f"--out must end in .nc or .csv, not {output.out.suffix}")
+        netcdf.library()
         checked_by_driver = sampled and "question" not in run.attrs
         require_free(output.out, output.overwrite, lambda t: checked_by_driver or _holds(t, run))
 
@@ -68,22 +71,32 @@ def require_outputs(output: flags.Output, run: xr.Dataset, *, sampled: bool) -> 
 def deliver(
     result: xr.Dataset, output: flags.Output, heading: Sequence[str], *, saved: bool = False
 ) -> None:
-    """Write what ``require_outputs`` allowed, and print the table."""
+    """Write what ``require_outputs`` allowed, and print the table, even if a write fails.
+
+    ``saved`` says that the driver was given ``--out``. If it could not write, this tries again.
+    """
     if not cluster.is_first():
         return
-    rows = table.rows(result)
-    if output.out and not output.resumable:
-        storage.write_bytes(table.as_csv(rows), output.out, output.overwrite)
-    elif output.out and not saved:
-        storage.save(result, output.out, overwrite=True)
-    if output.plot:
-        write_picture(picture.draw(result), stamp(result), output.plot)
-    table.show(rows, output.json, heading)
+    rows, kept = table.rows(result), False
+    try:
+        if output.out and not output.resumable:
+            storage.write_bytes(table.as_csv(rows), output.out, output.overwrite)
+        elif output.out and not (saved and "source" in result.encoding):
+            storage.save(result, output.out, overwrite=True)
+        kept = True
+        if output.plot:
+            from . import picture
+
+            write_picture(picture.draw(result), stamp(result), output.plot)
+    finally:
+        table.show(rows, output.json, heading, whole=not kept)
     announce(output.out, output.plot)
 
 
-def write_picture(figure: Figure, mark: str, *paths: Path) -> None:
+def write_picture(figure: "Figure", mark: str, *paths: Path) -> None:
     """Save a figure to checked paths, and close it."""
+    import matplotlib.pyplot as plt
+
     for path in paths:
         kind, buffer = path.suffix.lower()[1:], io.BytesIO()
         undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind, {})

@@ -35,11 +35,14 @@ def invocation(
         import matplotlib
 
         from ..driver.execution import cache, cluster
+        from ..driver.results.checkpoint import NotSavedWarning
 
         matplotlib.use("agg")  # the command only writes files
-        cache.keep_compiled_programs()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            if output:  # the command reports it after the table, as an error
+                warnings.simplefilter("ignore", NotSavedWarning)
+            cache.keep_compiled_programs()
             try:
                 if hosts and flags.given(hosts):
                     joined = hosts.distributed
@@ -51,7 +54,7 @@ def invocation(
         _stop(f"interrupted; {again}", INTERRUPTED, joined)
     except BrokenPipeError:
         raise  # typer ends quietly when the reader has gone
-    except (ValueError, OSError, MemoryError) as error:
+    except (ValueError, OSError, MemoryError, ImportError) as error:
         _stop(f"error: {str(error) or 'out of memory'}", MISTAKE)
     finally:
         sys.unraisablehook = usual_hook
@@ -103,7 +106,7 @@ def _how_to_go_on(output: flags.Output | None) -> str:
         return "run the command again to start over"
     if not output.resumable:
         return "nothing was saved: with --out FILE.nc, a simulation resumes where it stopped"
-    changed = ", without --overwrite," * output.overwrite
+    changed = ", without --overwrite," if output.overwrite else ""
     return f"run the same command again{changed} to resume from {output.out}"
 
 

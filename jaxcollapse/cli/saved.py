@@ -25,13 +25,11 @@ def plot(
 def export(run: Path, out: Path | None, samples: bool, json: bool, overwrite: bool) -> None:
     result = storage.load(run)
     if out is None:
-        flags.refuse(["samples"] * samples, "needs --out FILE.csv")
+        flags.refuse(["samples"] if samples else [], "needs --out FILE.csv")
     elif out.suffix.lower() != ".csv":
         raise ValueError(f"--out must end in .csv, but is {out}")
     elif not samples:
         storage.write_bytes(table.as_csv(table.rows(result)), out, overwrite)
-    elif result.attrs.get("model") == "theory":
-        raise ValueError(f"{run} holds no samples: it is not a simulation")
     else:
         storage.to_csv(result, out, samples=True, overwrite=overwrite)
     if json or out is None:

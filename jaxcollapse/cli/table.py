@@ -13,34 +13,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..plots.cells import Cells
+from ..driver.results import tidy
+from ..driver.results.tidy import as_csv as as_csv
 
 MOST_ROWS = 500  # beyond this, the terminal gets both ends
-_SIMULATED = "risk_mean", "risk_stderr", "theory"
-_PREDICTED = "theory", "bias", "variance", "collapse", "rho"
-_NAMES = {"lam_star": "lam", "risk_star": "risk"}
 
 
 def rows(result: xr.Dataset) -> pd.DataFrame:
-    """One row for each (n, T, λ) or, for an optimum, for each (n, T)."""
+    """A result's tidy rows, under the names that the command prints."""
+    table = tidy.rows(result)
     if "question" in result.attrs:
-        found = result.drop_dims(["lam", "mode", "seed"], errors="ignore")
-        lists = [name for name in found if "generation" in found[name].dims]
-        table = found.drop_dims("generation", errors="ignore").to_dataframe(["n", "T"])
-        for name in lists:
-            table[name] = [row for by_T in found[name].values.tolist() for row in by_T]
-        return table[list(found)].rename(columns=_NAMES).reset_index()
-    if "ridge" not in result.coords:
-        return result.to_dataframe().reset_index()
-    cells, names = Cells(result), _SIMULATED if "risk_mean" in result else _PREDICTED
-    columns = {k: cells[k].ravel() for k in ("n", "T", "ridge", "ell", *names) if k in result}
-    table = pd.DataFrame(columns).rename(columns={"ridge": "lam"}).astype({"n": int, "T": int})
+        return table.rename(columns={"lam_star": "lam", "risk_star": "risk"})
     return table if "risk_mean" in result else table.rename(columns={"theory": "risk"})
-
-
-def as_csv(table: pd.DataFrame) -> bytes:
-    """Tidy CSV, with every digit."""
-    return table.to_csv(index=False, lineterminator="\n").encode()
 
 
 def as_json(table: pd.DataFrame) -> str:
@@ -57,15 +41,17 @@ def as_json(table: pd.DataFrame) -> str:
     return "[\n" + ",\n".join(json.dumps(row, allow_nan=False) for row in records) + "\n]"
 
 
-def show(table: pd.DataFrame, json: bool = False, heading: Sequence[str] = ()) -> None:
-    """Print the rows on standard output."""
+def show(
+    table: pd.DataFrame, json: bool = False, heading: Sequence[str] = (), *, whole: bool = False
+) -> None:
+    """Print the rows on standard output; of a long table only the ends, unless ``whole``."""
     if json:
         typer.echo(as_json(table))
         return
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for name in table:
         grid.add_column(Text(str(name)), justify="right", no_wrap=True)
-    long = len(table) > MOST_ROWS
+    long = len(table) > MOST_ROWS and not whole
     for i, part in enumerate([table[:20], table[-20:]] if long else [table]):
         if i:
             grid.add_row(*["..."] * table.shape[1])

@@ -1,10 +1,10 @@
 """``predict``."""
 
-from importlib.metadata import version
 from typing import Any
 
 import xarray as xr
 
+from ..core.version import VERSION
 from ..driver.results.layout import FORMAT_VERSION
 from ..plots import predictions
 from . import files, flags
@@ -25,7 +25,7 @@ def blank(case: Case, **attrs: Any) -> xr.Dataset:
 
 
 def versions() -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION, "jaxcollapse_version": version("jaxcollapse")}
+    return {"format_version": FORMAT_VERSION, "jaxcollapse_version": VERSION}
 
 
 def note_unused(seeds: flags.Seeds) -> None:

@@ -25,6 +25,7 @@ class Experiment:
     Attributes:
         teach: takes a key, and gives the generators at ``grid.n`` as any pytree.
         assess: one for each T. Takes a key and that pytree, and gives the risk over (n, λ).
+            If it keeps its ridges in a field ``lam``, a long λ axis is run in pieces.
         inputs: variables and attributes that are saved with the result. Two runs with the same
             inputs, grid, key and precision are the same run.
         theory: gives the prediction over (n, T, λ), or None. It is called under float64.

@@ -3,9 +3,8 @@
 import math
 import os
 import warnings
-from collections.abc import Generator
-from contextlib import ExitStack, closing
-from functools import cache
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,56 +12,57 @@ import jax
 import numpy as np
 import xarray as xr
 
-from .execution import cluster, memory, progress
-from .execution.engine import Engine
+from .execution import cluster, memory, outputs, progress, termination
+from .execution.engine import Batch, Engine
 from .execution.sizing import Size
 from .experiment import Experiment, Options
 from .results import checkpoint, layout, storage
 from .results.grid import Grid
-from .results.tally import Tally
+from .results.tally import Moments, Summary, Tally
 
 
 def require_room(grid: Grid, options: Options) -> None:
     """Refuse a result that this host cannot hold. Call it before any work on the grid."""
-    cells = math.prod(grid.shape)
-    memory.require(80 * cells, memory.free_on_host(), "the grid", "ask for fewer n, T or lam")
+    cells, free = math.prod(grid.shape), memory.free_on_host()
+    memory.require(80 * cells, free, "the grid", "ask for fewer n, T or lam")
     if not options.summary:
         copies = 1 if options.out is None else 2  # reading the file back takes as much again
         needed = copies * options.seeds * (cells * options.dtype.itemsize + 8)
-        memory.require(needed, memory.free_on_host(), "the samples", "lower seeds, or set summary")
+        memory.require(needed, free, "the samples", "lower seeds, or set summary")
 
 
 def run(experiment: Experiment, options: Options) -> xr.Dataset:
-    """Run the seeds that ``options.out`` does not already hold, and return the whole result."""
-    identity = layout.identity(experiment, options)
-    with ExitStack() as stack:
+    """Run the seeds that ``options.out`` does not already hold, and return the whole result.
+
+    Once ``out`` holds the result, its path is in ``encoding["source"]``, as after ``load``.
+    """
+    with termination.after_cleanup(options.out is not None) as check, ExitStack() as stack:
+        identity = layout.identity(experiment, options)
         engine, path, saved = _start(experiment, options, identity, stack)
         tally = Tally(options.seeds, experiment.grid.shape, options.dtype, options.summary)
         if saved:
             tally.restore(saved)
-            repeated = cluster.gather(next(engine.map([0]))[0])
-            checkpoint.require_same_draws(np.asarray(tally.first), repeated)
-
-        @cache
-        def theory() -> Any:
-            with jax.enable_x64(jax.default_backend() != "tpu"):
-                return jax.device_get(experiment.theory())
+            checkpoint.require_same_draws(np.asarray(tally.first), _seed_zero(engine))
+        batches = stack.enter_context(_batches(engine, tally.seeds, options.seeds))
+        with jax.enable_x64(jax.default_backend() != "tpu"):  # while the workers compile and run
+            theory = jax.device_get(experiment.theory())
 
         def assemble() -> xr.Dataset:
-            return layout.assemble(identity, experiment, tally, theory())
+            return layout.assemble(identity, experiment, tally, theory)
 
         saver = checkpoint.Saver(path, tally.seeds, assemble)
-        stack.callback(lambda: saver.save(tally.seeds, now=True))
+        stack.callback(lambda: saver.save(tally.seeds))
         show = options.progress if cluster.is_first() else False
         advance = stack.enter_context(progress.bar(tally.seeds, options.seeds, show))
-        batches = stack.enter_context(closing(_batches(engine, tally.seeds, options.seeds)))
-        for samples in batches:
-            tally.add(samples)
+        for batch in batches:
+            tally.add(batch)
             advance(tally.seeds)
-            theory()  # compiles while the workers are busy
-            saver.save(tally.seeds)
+            check()
+            saver.save_if_due(tally.seeds)
     finished = assemble()
-    if failed := int(np.isnan(finished["risk_mean"].values).sum()):
+    if path and saver.seeds >= tally.seeds:
+        finished.encoding["source"] = str(path)
+    if failed := int(np.isnan(finished.variables["risk_mean"].values).sum()):
         message = f"NaN in {failed} cells marks seeds where {experiment.nan_cause}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return finished
@@ -83,6 +83,7 @@ def _start(
             if Path(options.out).suffix.lower() == ".csv":
                 raise ValueError("out is written as netCDF: name it .nc, and use to_csv for CSV")
             paths.append(stack.enter_context(storage.claim(options.out)))
+            checkpoint.require_writer(paths[0])
             if not options.overwrite:
                 saved = checkpoint.saved_seeds(paths[0], identity, options.seeds)
         engines.append(Engine(experiment, options))
@@ -98,13 +99,35 @@ def _start(
     return engines[0], paths[0] if paths else None, outcomes[0]
 
 
-def _batches(engine: Engine, done: int, seeds: int) -> Generator[np.ndarray, None, None]:
-    """The samples of seeds ``done`` to ``seeds``. The processes take batches in turn.
+def _seed_zero(engine: Engine) -> np.ndarray:
+    """As every process finds it."""
+    with engine.map([0]) as batches:
+        batch = next(batches)
+    first = batch.first if isinstance(batch, Summary) else batch[0]
+    return cluster.gather(first.astype(engine.options.dtype))
+
+
+@contextmanager
+def _batches(engine: Engine, done: int, seeds: int) -> Iterator[Iterator[Batch]]:
+    """Seeds ``done`` to ``seeds``. The processes take batches in turn.
 
     The last round is padded with later seeds, which are dropped, so that one shape is compiled.
     """
     rounds = range(done, seeds, engine.batch * jax.process_count())
     mine = (start + engine.batch * jax.process_index() for start in rounds)
-    with closing(engine.map(mine)) as batches:
-        for start, batch in zip(rounds, batches, strict=True):
-            yield cluster.gather(batch).reshape(-1, *batch.shape[1:])[: seeds - start]
+    with engine.map(mine) as batches:
+        yield (
+            _from_all(batch, engine.batch, seeds - start)
+            for start, batch in zip(rounds, batches, strict=True)
+        )
+
+
+def _from_all(batch: Batch, size: int, left: int) -> Batch:
+    """One round's batches, each of ``size`` seeds, from every process, cut to the seeds left."""
+    if not isinstance(batch, Summary):
+        return cluster.gather(batch).reshape(-1, *batch.shape[1:])[:left]
+    gathered = cluster.gather(np.stack([batch.moments.mean, batch.moments.spread, batch.first]))
+    return outputs.joined(
+        Summary(Moments(min(size, left - start), mean, spread), first)
+        for start, (mean, spread, first) in zip(range(0, left, size), gathered, strict=False)
+    )

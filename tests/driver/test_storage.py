@@ -1,15 +1,16 @@
+import errno
+import os
 import sys
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pytest
 import xarray as xr
 
 import jaxcollapse as jc
-from jaxcollapse.driver.results import storage, tally
-from tests.driver.case import simulate
-
-VERSION_1 = Path(__file__).with_name("format_1.nc")
+from jaxcollapse.driver import run
+from jaxcollapse.driver.results import checkpoint, netcdf, storage, tally
+from tests.driver.case import PROBLEM, simulate
 
 
 @pytest.fixture
@@ -23,14 +24,6 @@ def test_plain_xarray_opens_a_run_and_it_can_be_repeated(out):
     assert xr.load_dataset(out).identical(result)
     assert jc.rerun(out, batch_size=4, theory=False).identical(result)
     assert [path.name for path in out.parent.iterdir()] == ["run.nc"]
-
-
-def test_a_version_1_file_opens_whole_and_repeats():
-    saved = jc.load(VERSION_1)
-    assert saved.attrs["format_version"] == 1
-    assert saved["risk"].shape == (8, 2, 2, 2)
-    again = jc.rerun(saved, batch_size=4)
-    xr.testing.assert_allclose(again, saved, rtol=1e-10)
 
 
 @pytest.mark.parametrize("summary", [False, True])
@@ -96,16 +89,116 @@ def test_other_files_and_unwritable_paths_are_refused(out):
         simulate(out=out, overwrite=True)
 
 
-def test_a_failed_write_leaves_the_old_file(out, monkeypatch):
-    def full_disk(self, path, **options):
-        path.write_bytes(b"half")
-        raise OSError("no space left")
+@pytest.mark.parametrize("summary", [False, True])
+def test_a_failed_write_keeps_the_old_file_and_gives_the_result(out, monkeypatch, summary):
+    def full_disk(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    first = simulate(out=out)
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", full_disk)
-    with pytest.raises(OSError, match="no space"):
-        simulate(30, out=out)
+    first = simulate(out=out, summary=summary)
+    monkeypatch.setattr(os, "fsync", full_disk)
+    monkeypatch.setattr(checkpoint, "INTERVAL", 0)
+    with pytest.warns(RuntimeWarning, match=r"cannot write .*run.nc: No space left") as warned:
+        result = simulate(30, out=out, summary=summary)
+    assert ["not saved" in str(warning.message) for warning in warned] == [False, True]
+    xr.testing.assert_allclose(result, simulate(30, summary=summary), rtol=1e-13)
     assert jc.load(out).identical(first)
+    assert [path.name for path in out.parent.iterdir()] == ["run.nc"]
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_extending_keeps_the_permissions(out, mode):
+    simulate(out=out)
+    out.chmod(mode)
+    simulate(30, out=out)
+    assert out.stat().st_mode & 0o777 == mode
+
+
+def test_zeroed_samples_are_found_and_not_extended(out):
+    risk = simulate(200, out=out)["risk"].values
+    content = bytearray(out.read_bytes())
+    start = content.index(risk[50].tobytes())
+    content[start : start + 4096] = bytes(4096)
+    out.write_bytes(content)
+    with pytest.raises(ValueError, match="is damaged"):
+        jc.load(out)
+    with pytest.raises(FileExistsError, match="is damaged"):
+        simulate(300, out=out)
+    assert out.read_bytes() == content
+
+
+@pytest.mark.parametrize("summary", [False, True])
+def test_the_checksum_covers_every_variable_and_attribute(out, summary):
+    result = simulate(lam=jc.Schedule([0.5, 1]), summary=summary, out=out)
+    healthy = out.read_bytes()
+
+    def change_value(file, name):
+        last = (-1,) * file[name].ndim
+        file[name][last] = 77
+
+    edits = [partial(change_value, name=name) for name in result.variables]
+    edits += [lambda file, name=name: file.setncattr(name, 1.5) for name in result.attrs]
+    edits += [lambda file: file["ell"].setncattr("scale", 3.0), lambda file: file.delncattr("key")]
+    for edit in edits:
+        out.write_bytes(healthy)
+        with netcdf.library().Dataset(out, "a") as file:
+            edit(file)
+        with pytest.raises(ValueError, match="checksum"):
+            jc.load(out)
+
+
+def test_a_selection_is_saved_by_us_or_by_plain_xarray(out, tmp_path):
+    simulate(out=out)
+    for part in jc.load(out).sel(n=2, T=30), jc.load(out)[["risk_mean"]].assign(note="λ"):
+        jc.save(part, tmp_path / "part.nc", overwrite=True)
+        assert jc.load(tmp_path / "part.nc").identical(part)
+    xr.load_dataset(out).isel(seed=[0]).to_netcdf(tmp_path / "plain.nc")
+    assert jc.load(tmp_path / "plain.nc").identical(jc.load(out).isel(seed=[0]))
+
+
+def test_a_locked_file_is_not_called_damaged(out):
+    fcntl = pytest.importorskip("fcntl")
+    first = simulate(out=out)
+    with out.open("rb") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with pytest.raises(BlockingIOError, match="locked by another program") as refusal:
+            simulate(30, out=out)
+        assert "overwrite" not in str(refusal.value)
+    assert jc.load(out).identical(first)
+
+
+@pytest.mark.parametrize("cause", ["ENOLCK", "ENOSYS", "EOPNOTSUPP"])
+def test_a_file_system_without_locks_works(out, monkeypatch, cause):
+    def unsupported(*_):
+        raise OSError(getattr(errno, cause), "no locks")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", unsupported)
+    out.with_name(".run.nc.lock").touch()  # as a killed run leaves it
+    simulate(out=out)
+    assert simulate(30, out=out).identical(jc.load(out))
+
+
+def test_a_killed_runs_draft_is_cleared(out):
+    out.with_name(".run.nc.0123abcd.draft").touch()
+    simulate(out=out)
+    assert [path.name for path in out.parent.iterdir()] == ["run.nc"]
+
+
+def test_a_missing_writer_is_reported_before_the_work(out, monkeypatch):
+    monkeypatch.setitem(sys.modules, "netCDF4", None)
+    monkeypatch.setattr(run, "Engine", pytest.fail)
+    with pytest.raises(ImportError, match="pip install netCDF4"):
+        simulate(out=out)
+    assert not list(out.parent.iterdir())
+
+
+@pytest.mark.parametrize("summary", [False, True])
+@pytest.mark.parametrize("unit", [1e-80, 1e80])
+def test_error_bars_hold_at_the_ends_of_the_range(out, summary, unit):
+    problem = jc.Problem(PROBLEM.spectrum, PROBLEM.w0 * unit, 0.3 * unit)
+    scaled = partial(simulate, problem=problem, chain=jc.Chain(20, 0.2 * unit), summary=summary)
+    scaled(20, out=out)
+    want = simulate(300)["risk"].std("seed", ddof=1) / 300**0.5
+    np.testing.assert_allclose(scaled(300, out=out)["risk_stderr"] / unit**2, want, rtol=1e-10)
 
 
 def test_a_later_format_asks_for_an_upgrade(out):

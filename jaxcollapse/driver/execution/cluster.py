@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.experimental import multihost_utils
+
+from . import memory, scheduler
 
 Arrays = dict[str, Any]
 
@@ -25,7 +26,8 @@ def connect(
     """Join the other processes of a run. Call it before any other use of JAX.
 
     Every later ``simulate`` must then be called alike in all of them. They share the seeds, each
-    gets the whole result, and the first alone writes it.
+    gets the whole result, and the first alone writes it. A process that is alone on its host
+    takes all the host's GPUs, and several share them out.
 
     Args:
         coordinator: ``host:port`` of process 0. Left out, all three come from the cluster (Slurm,
@@ -38,18 +40,36 @@ def connect(
         return int(os.environ[variable]) if given is None and variable in os.environ else given
 
     coordinator = coordinator or os.environ.get("JAX_COORDINATOR_ADDRESS")
-    given = (
-        coordinator,
-        setting(processes, "JAX_NUM_PROCESSES"),
-        setting(process_id, "JAX_PROCESS_ID"),
-    )
+    processes = setting(processes, "JAX_NUM_PROCESSES")
+    process_id = setting(process_id, "JAX_PROCESS_ID")
+    method, devices = None, None
+    if None not in (coordinator, processes, process_id):
+        method = "deactivate"
+    elif place := scheduler.placement():
+        processes = place.processes if processes is None else processes
+        process_id = place.process_id if process_id is None else process_id
+        method = "deactivate" if coordinator else place.name
+        if "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+            devices = scheduler.device_ids(place)
+        if not coordinator and place.name == "ompi" and "OMPI_MCA_orte_hnp_uri" not in os.environ:
+            raise ValueError("coordinator is needed under Open MPI 5: give host:port of process 0")
     on_loopback = str(coordinator).startswith(("127.", "localhost:", "[::1]"))
-    jax.distributed.initialize(
-        *given,
-        cluster_detection_method=None if None in given else "deactivate",
-        coordinator_bind_address=coordinator if on_loopback else None,  # else every interface
-        heartbeat_timeout_seconds=patience,
-    )
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            devices,
+            cluster_detection_method=method,
+            coordinator_bind_address=coordinator if on_loopback else None,  # else every interface
+            heartbeat_timeout_seconds=patience,
+        )
+    except ValueError as error:
+        if method is None and "KUBERNETES_SERVICE_HOST" in os.environ:
+            advice = "on Kubernetes, pip install 'jaxcollapse[k8s]' to have it found"
+            raise ValueError(f"{str(error).rstrip('.')}: {advice}") from None
+        raise
 
 
 def is_first() -> bool:
@@ -61,9 +81,13 @@ def gather(array: np.ndarray) -> np.ndarray:
     """Every process's array, stacked in order. It travels as bytes, so float64 stays float64."""
     if jax.process_count() == 1:
         return array[None]
+    from jax.experimental import multihost_utils
+
     try:
         raw = multihost_utils.process_allgather(np.frombuffer(array.tobytes(), np.uint8))
     except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if memory.ran_out(error):
+            raise memory.TooLargeError("memory ran out: lower batch_size") from error
         message = "a process of the run was lost; start them all again to resume from `out`"
         raise LostProcessError(message) from error
     return np.frombuffer(raw.tobytes(), array.dtype).reshape(-1, *array.shape)
@@ -76,7 +100,7 @@ def agree(work: Callable[[], Arrays]) -> list[Arrays]:
     refusal, buffer = None, io.BytesIO()
     try:
         outcome = work()
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         refusal, outcome = error, {"refusal": str(error)}
     np.savez(buffer, **outcome)
     raw = np.frombuffer(buffer.getvalue(), np.uint8)

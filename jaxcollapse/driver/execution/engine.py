@@ -1,108 +1,141 @@
 """Runs batches of seeds on this process's devices."""
 
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
+from itertools import islice
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import scipy.linalg  # noqa: F401 - loads the BLAS that jaxlib calls, for threadpoolctl to find
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
 from ...core.numerics import unseen
 from ..experiment import Experiment, Options
-from . import memory, programs, sizing
+from ..results.tally import Summary
+from . import memory, outputs, programs, sizing
+from .builds import Builds
+from .halves import Halves
+
+Batch = np.ndarray | Summary
 
 
 class Engine:
     """Sizes the batches at once, or refuses the job; compiles and runs them on demand."""
 
     def __init__(self, experiment: Experiment, options: Options) -> None:
-        self.dtype, self.shape = options.dtype, experiment.grid.shape
+        self.options, self.ridges = options, experiment.grid.shape[-1]
         self.devices = jax.local_devices()
+        self.on_cpu = self.devices[0].platform == "cpu"
         self.mesh = Mesh(np.array(self.devices), (programs.SEEDS,))
         self.key = programs.stream(options.key)
-        self.streams = [programs.TEACH, *map(programs.stream, experiment.grid.T)]
-        self.halves = [programs.Skeleton.of(m) for m in (experiment.teach, *experiment.assess)]
-        shared = {id(array): array.size for _, arrays in self.halves for array in arrays}
-        free = memory.free_on(self.devices) - self.dtype.itemsize * sum(shared.values())
-        self.per_seed = self._bytes_per_seed()
-        memory.require(self.per_seed, free, "one seed", "lower d, T, T0 or n, or ask for fewer lam")
+        self.halves = Halves(experiment, options.dtype, self.mesh)
+        self.per_seed = self.halves.per_seed
         per_device = -(-options.seeds // jax.device_count())
         job = sizing.Job(self.per_seed, per_device, experiment.brief, options.batch_size)
-        self.size = sizing.choose(job, self.devices[0].platform, len(self.devices), free)
+        platform, free = self.devices[0].platform, self.halves.free
+        self.size = sizing.choose(job, platform, len(self.devices), free)
 
     @property
     def batch(self) -> int:
-        """Seeds per call, over all local devices."""
+        """Seeds per batch, over all local devices."""
         return self.size.width * self.size.rounds * len(self.devices)
 
-    def map(self, starts: Iterable[int]) -> Generator[np.ndarray, None, None]:
-        """The risk over (seed, n, T, λ) for the batch that begins at each start, in order."""
-        placed = self._placed
-        pending: deque[Future[np.ndarray]] = deque()
-        with _blas().limit(limits=1 if self.size.workers * len(self.devices) > 1 else None):
-            pool = ThreadPoolExecutor(self.size.workers)
+    @contextmanager
+    def map(self, starts: Iterable[int]) -> Iterator[Iterator[Batch]]:
+        """Start on the batch that begins at each start, and give the batches in order.
+
+        Samples come as whole batches; a summary leaves out any seeds past the last one asked for.
+        """
+        several = self.size.workers * len(self.devices) > 1
+        blas = _blas(any(half.measure.decomposes for half in self.halves.all))
+        with blas.limit(limits=1 if several else None), ExitStack() as stack:
+            batches = self._in_order(iter(starts), stack)
+            next(batches)
+            yield batches
+
+    def _in_order(self, starts: Iterator[int], stack: ExitStack) -> Iterator[Any]:
+        """Gives None once the work has begun. If memory runs out, it goes on in smaller calls."""
+        size, begun = self.size, False
+        waiting = deque(islice(starts, 2 * size.workers + 1))
+        if not waiting:  # the run is complete, so nothing need be compiled
+            yield None
+        while waiting:
+            seeds = max(self.options.seeds // jax.process_count(), self.batch)
+            builds, pool = (
+                Builds(self.halves, self.mesh, size, seeds),
+                ThreadPoolExecutor(size.workers),
+            )
+            stack.callback(builds.close)
+            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
+            job = self._batch, builds, size, self._inputs
+            pending: deque[Future[Batch]] = deque(pool.submit(*job, start) for start in waiting)
+            if not begun:
+                begun = True
+                yield None
             try:
-                for start in starts:
-                    pending.append(pool.submit(self._risks, placed, start))
-                    if len(pending) > 2 * self.size.workers:
-                        yield pending.popleft().result()
                 while pending:
-                    yield pending.popleft().result()
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
+                    yield pending[0].result()
+                    pending.popleft(), waiting.popleft()
+                    for start in islice(starts, 1):
+                        waiting.append(start)
+                        pending.append(pool.submit(*job, start))
+                return
+            except (MemoryError, RuntimeError, ValueError) as error:
+                if not memory.ran_out(error):
+                    raise
+            pool.shutdown(cancel_futures=True)
+            size = sizing.halved(size)
 
-    def _risks(self, placed: list[tuple[Any, tuple[Any, ...]]], start: int) -> np.ndarray:
-        (teach, settings), *downstream = placed
-        seeds = np.arange(start, start + self.batch, dtype=np.uint32)
-        with self._precision():
+    def _batch(self, builds: Builds, size: sizing.Size, inputs: list[Any], start: int) -> Batch:
+        step = size.width * size.rounds * len(self.devices)
+        stop = start + self.batch
+        if not self.options.summary:
+            calls = (self._call(builds, inputs, first, step) for first in range(start, stop, step))
+            parts = [outputs.samples(risks, self.ridges) for risks in calls]
+            return parts[0] if len(parts) == 1 else np.concatenate(parts)[: self.batch]
+        stop = max(min(stop, self.options.seeds), start + 1)  # a process may have none left to do
+        return outputs.joined(
+            outputs.summary(
+                self._call(builds, inputs, first, step),
+                self.ridges,
+                min(step, stop - first),
+                on_device=not self.on_cpu,
+            )
+            for first in range(start, stop, step)
+        )
+
+    def _call(self, builds: Builds, inputs: list[Any], first: int, count: int) -> outputs.Risks:
+        (teach, settings), *downstream = zip(builds.wait(), inputs, strict=True)
+        seeds = np.arange(first, first + count, dtype=np.uint32)
+        with jax.enable_x64(self.options.dtype == np.float64):
             teachers = teach(*settings, seeds)
-            risks = [assess(*settings, seeds, teachers) for assess, settings in downstream]
-        if len(risks) == 1:
-            return np.asarray(risks[0])[:, :, None]
-        return np.stack(jax.device_get(risks), axis=2)
-
-    def _precision(self) -> Any:
-        return jax.enable_x64(self.dtype == np.float64)
-
-    def _type_of(self, array: Any) -> np.dtype:
-        floating = jnp.issubdtype(array.dtype, jnp.floating)
-        return self.dtype if floating else jax.dtypes.canonicalize_dtype(array.dtype)
+            risks = iter([assess(*settings, seeds, teachers) for assess, settings in downstream])
+        return [[next(risks) for _ in pieces] for pieces in self.halves.downstream]
 
     @cached_property
-    def _placed(self) -> list[tuple[Any, tuple[Any, ...]]]:
-        """Each half's program, and its arrays on the devices. An array they share is sent once."""
-        inputs = [
-            (arrays, self.key, stream)
-            for (_, arrays), stream in zip(self.halves, self.streams, strict=True)
-        ]
-        with self._precision():
-            distinct = {id(array): array for array in jax.tree.leaves(inputs)}
-            typed = {i: unseen(np.asarray(a, self._type_of(a))) for i, a in distinct.items()}
+    def _inputs(self) -> list[Any]:
+        """Each half's arrays, key and stream on the devices. An array they share is sent once."""
+        inputs = [(half.arrays, self.key, half.stream) for half in self.halves.all]
+        distinct = {id(array): array for array in jax.tree.leaves(inputs)}
+        typed = {i: _typed(array, self.halves.type_of(array)) for i, array in distinct.items()}
+        with jax.enable_x64(self.options.dtype == np.float64):
             sent = jax.device_put(typed, NamedSharding(self.mesh, PartitionSpec()))
-        (teach, _), *downstream = self.halves
-        calls = [programs.compiled(teach, self.mesh, 1, 1)]
-        calls += [programs.compiled(half, self.mesh, 2, self.size.rounds) for half, _ in downstream]
-        return list(zip(calls, jax.tree.map(lambda array: sent[id(array)], inputs), strict=True))
+        return jax.tree.map(lambda array: sent[id(array)], inputs)
 
-    def _bytes_per_seed(self) -> int:
-        def measure(skeleton: programs.Skeleton, arrays: list[Any], *teachers: Any) -> tuple:
-            shapes = [jax.ShapeDtypeStruct(array.shape, self._type_of(array)) for array in arrays]
-            leaves, tree = jax.tree.flatten((shapes, teachers))
-            return programs.measure(skeleton, tree, tuple(leaves))
 
-        with self._precision():
-            upstream, teachers = measure(*self.halves[0])
-            downstream = max(measure(*half, teachers)[0] for half in self.halves[1:])
-        kept = sum(leaf.size for leaf in jax.tree.leaves(teachers)) + 2 * int(np.prod(self.shape))
-        return max(upstream, downstream) + self.dtype.itemsize * kept
+def _typed(array: Any, dtype: np.dtype) -> Any:
+    """An array that is on a device already, in this type, stays there."""
+    if isinstance(array, jax.Array) and array.dtype == dtype:
+        return array
+    return unseen(np.asarray(array, dtype))
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def _blas(with_lapack: bool) -> ThreadpoolController:
+    if with_lapack:  # jaxlib calls SciPy's, which must be loaded for threadpoolctl to find it
+        import scipy.linalg  # noqa: F401
     return ThreadpoolController().select(user_api="blas")

@@ -1,16 +1,17 @@
 """How much memory a program needs, and how much there is."""
 
-from contextlib import suppress
-from pathlib import Path
+import ctypes
 from typing import Any
 
 import jax
-import psutil
-from jax.extend import core
+
+from . import limits
+
+_OUT_OF_MEMORY = "resource_exhausted", "out of memory", "bad_alloc"
 
 
 class TooLargeError(MemoryError, ValueError):
-    """A job that cannot fit in memory. It is raised before any work is done."""
+    """A job that cannot fit in memory. Where that can be foreseen, no work is done."""
 
 
 def require(needed: float, available: float, what: str, remedy: str) -> None:
@@ -22,45 +23,46 @@ def require(needed: float, available: float, what: str, remedy: str) -> None:
         )
 
 
+def ran_out(error: BaseException) -> bool:
+    """Whether an error of JAX's or Python's says that memory ran out."""
+    return isinstance(error, MemoryError) or any(s in str(error).lower() for s in _OUT_OF_MEMORY)
+
+
 def free_on_host() -> int:
-    """The bytes that this process can still take, within a container's limit if it has one."""
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # no such file, or "max" for no limit
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        free = min(free, limit - psutil.Process().memory_info().rss)
-    return free
+    """The bytes that this process can still take."""
+    return limits.free_memory()
 
 
 def free_on(devices: list[Any]) -> int:
     """The free bytes of the fullest device. CPU devices share the host's."""
     stats = [device.memory_stats() for device in devices]
-    if all(stat and "bytes_limit" in stat for stat in stats):
-        return min(stat["bytes_limit"] - stat["bytes_in_use"] for stat in stats)
-    return free_on_host() // len(devices)
+    if not all(stat and "bytes_limit" in stat for stat in stats):
+        return free_on_host() // len(devices)
+    return min(_obtainable(d, s) - s["bytes_in_use"] for d, s in zip(devices, stats, strict=True))
 
 
-def peak_bytes(jaxpr: core.Jaxpr) -> int:
-    """The most that a program's intermediate arrays hold at once, if nothing were fused.
-
-    Reading this off the trace costs no compilation, and covers a user's own workflow too.
-    """
-    last_use = {
-        id(variable): step
-        for step, equation in enumerate([*jaxpr.eqns, None])
-        for variable in (jaxpr.outvars if equation is None else equation.invars)
-    }
-    ending: dict[int, int] = {}
-    held = peak = 0
-    for step, equation in enumerate(jaxpr.eqns):
-        inner = max(map(peak_bytes, core.jaxprs_in_params(equation.params)), default=0)
-        made = 0
-        for variable in equation.outvars:
-            size, end = _bytes(variable.aval), last_use.get(id(variable), step)
-            made, ending[end] = made + size, ending.get(end, 0) + size
-        peak = max(peak, held + max(inner, made))
-        held += made - ending.pop(step, 0)
-    return peak
+def _obtainable(device: jax.Device, stats: dict[str, int]) -> int:
+    """JAX's limit is a share of the whole card, whoever else is using it."""
+    if "cuda" not in device.client.platform_version.lower():
+        return stats["bytes_limit"]
+    ours = stats.get("pool_bytes") or stats["bytes_in_use"]
+    unclaimed = _unclaimed_on_card(device.local_hardware_id)
+    return (
+        stats["bytes_limit"] if unclaimed is None else min(stats["bytes_limit"], ours + unclaimed)
+    )
 
 
-def _bytes(aval: Any) -> int:
-    return aval.size * aval.dtype.itemsize if isinstance(aval, jax.core.ShapedArray) else 0
+def _unclaimed_on_card(ordinal: int) -> int | None:
+    """The bytes that no process holds, from the CUDA driver; None if it will not say."""
+    cuda = ctypes.CDLL("libcuda.so.1")
+    card, context = ctypes.c_int(), ctypes.c_void_p()
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    if cuda.cuDeviceGet(ctypes.byref(card), ordinal):
+        return None
+    if cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), card):
+        return None
+    if not (failed := cuda.cuCtxPushCurrent_v2(context)):
+        failed = cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+        cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
+    cuda.cuDevicePrimaryCtxRelease_v2(card)
+    return None if failed else free.value

@@ -4,9 +4,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
 
 @contextmanager
 def bar(done: int, seeds: int, show: bool | None) -> Iterator[Callable[[int], None]]:
@@ -14,6 +11,9 @@ def bar(done: int, seeds: int, show: bool | None) -> Iterator[Callable[[int], No
     if not (sys.stderr.isatty() if show is None else show):
         yield lambda done: None
         return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
     columns = "seeds", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     console = Console(stderr=True)
     with Progress(*columns, console=console, transient=not show, redirect_stdout=False) as display:

@@ -1,12 +1,12 @@
 """How many seeds to run at once. Few sizes occur, so that few programs are compiled."""
 
-import os
 from typing import NamedTuple
 
 from . import memory
+from .limits import cores
 
 CPU_WORKING_SET = 16 * 2**20  # about a last-level cache, counted before fusion shrinks it
-CPU_WIDEST, ACCELERATOR_WIDEST = 256, 2**16
+CPU_BRIEF, CPU_WIDEST, ACCELERATOR_WIDEST = 64, 256, 2**16
 ROUNDS = 8  # enough to hide the cost of a call
 
 
@@ -33,10 +33,6 @@ class Size(NamedTuple):
     workers: int
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def choose(job: Job, platform: str, devices: int, free: int) -> Size:
     """A CPU is fastest while a batch stays in cache; an accelerator wants all that it can hold."""
     workers, rounds = max(cores() // devices, 1) if platform == "cpu" else 2, 1
@@ -48,10 +44,22 @@ def choose(job: Job, platform: str, devices: int, free: int) -> Size:
     else:
         share = -(-job.seeds // workers)
         fits = min(min(CPU_WORKING_SET, free // ROUNDS) // job.per_seed, CPU_WIDEST)
-        width = _power(4, fits if job.brief else min(fits, share))  # spare brief seeds cost little
+        wanted = share
+        if job.brief:  # spare seeds cost little, and more jobs then share a program
+            wanted = CPU_WIDEST if share > CPU_BRIEF else CPU_BRIEF
+        width = _power(4, min(fits, wanted))
         if job.brief and fits and share >= 4 * ROUNDS * width:
             rounds = ROUNDS
-    return Size(width, rounds, min(workers, free // (width * job.per_seed)))
+    return Size(width, rounds, max(min(workers, free // (width * job.per_seed)), 1))
+
+
+def halved(size: Size) -> Size:
+    """The next size to try after memory has run out."""
+    if size.width > 1 or size.rounds > 1:
+        return Size(max(size.width // 2, 1), 1, size.workers)
+    if size.workers > 1:
+        return Size(1, 1, size.workers // 2)
+    raise memory.TooLargeError("memory ran out with one seed at a time: lower d, T, T0 or n")
 
 
 def _power(base: int, most: int) -> int:

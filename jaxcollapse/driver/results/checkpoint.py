@@ -1,6 +1,7 @@
 """Saving a run as it goes, and taking it up again."""
 
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,22 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from . import storage
+from ..execution.termination import Terminated
+from . import atomic, netcdf, storage
 from .layout import differences
 
 INTERVAL = 2.0  # seconds between saves, unless saving would then take over a tenth of the time
 _REMEDY = "choose another out, or overwrite it"
+
+
+class NotSavedWarning(RuntimeWarning):
+    """A run is complete, but ``out`` could not be written."""
+
+
+def require_writer(path: Path) -> None:
+    """Prove, before any work, that a netCDF file can be written beside a claimed path."""
+    with atomic.explained(path), atomic.draft_of(path) as draft:
+        netcdf.write(xr.Dataset(), draft)
 
 
 def saved_seeds(path: Path, run: xr.Dataset, seeds: int) -> dict[str, Any]:
@@ -23,6 +35,12 @@ def saved_seeds(path: Path, run: xr.Dataset, seeds: int) -> dict[str, Any]:
         saved = storage.load(path)
     except ValueError as error:
         raise FileExistsError(f"{error}: {_REMEDY}") from None
+    if saved.attrs["format_version"] == 1 and "risk_mean" in saved:
+        raise FileExistsError(
+            f"{path} is in format version 1, whose seeds were drawn differently, so it cannot be "
+            f"resumed or extended. It is unchanged and still loads. To run its settings afresh, "
+            f"give another out, as in jc.rerun({str(path)!r}, seeds=..., out='new.nc')"
+        )
     if changed := differences(run, saved):
         listed = ", ".join(map(str, changed))
         raise FileExistsError(f"{path} holds a different run (other {listed}): {_REMEDY}")
@@ -32,7 +50,9 @@ def saved_seeds(path: Path, run: xr.Dataset, seeds: int) -> dict[str, Any]:
         return {"risk": saved["risk"].values[:seeds]}
     if (done := saved.attrs["seeds"]) > seeds:
         raise FileExistsError(f"{path} sums up {done} seeds, so seeds must be at least that")
-    names = "sample_mean", "sample_scatter", "first_seed"
+    names = "sample_mean", "sample_spread", "first_seed"
+    if not set(names) <= saved.keys():
+        raise FileExistsError(f"{path} holds only a selection from this run: {_REMEDY}")
     return {"seeds": done} | {name: saved[name].values for name in names}
 
 
@@ -48,15 +68,41 @@ def require_same_draws(saved: np.ndarray, repeated: np.ndarray) -> None:
 
 
 class Saver:
-    """Writes the result whenever it is due and has more seeds than the file."""
+    """Writes the result whenever it is due and has more seeds than the file.
+
+    A write that fails costs no results: it gives a warning, and is tried again later.
+    """
 
     def __init__(self, path: Path | None, seeds: int, result: Callable[[], xr.Dataset]) -> None:
         self.path, self.seeds, self.result = path, seeds, result
         self.due = time.monotonic() + INTERVAL
+        self.warned = False
 
-    def save(self, seeds: int, *, now: bool = False) -> None:
-        start = time.monotonic()
-        if self.path and seeds > self.seeds and (now or start >= self.due):
-            storage.write_netcdf(self.result(), self.path)
-            end = time.monotonic()
-            self.seeds, self.due = seeds, end + max(INTERVAL, 10 * (end - start))
+    def save_if_due(self, seeds: int) -> None:
+        if (start := time.monotonic()) < self.due:
+            return
+        if (failure := self._write(seeds)) and not self.warned:
+            self.warned = True
+            message = f"{failure}; the run goes on, and will try again"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        end = time.monotonic()
+        self.due = end + max(INTERVAL, 10 * (end - start))
+
+    def save(self, seeds: int) -> None:
+        try:
+            failure = self._write(seeds)
+        except Terminated:  # it comes only once, and must not cost the last save
+            self._write(seeds)
+            raise
+        if failure:
+            message = f"{failure}; the result is not saved, so keep it with jc.save elsewhere"
+            warnings.warn(message, NotSavedWarning, stacklevel=2)
+
+    def _write(self, seeds: int) -> OSError | None:
+        if self.path and seeds > self.seeds:
+            try:
+                storage.write_netcdf(self.result(), self.path)
+            except OSError as failure:
+                return failure
+            self.seeds = seeds
+        return None

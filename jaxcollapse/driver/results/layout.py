@@ -3,19 +3,27 @@
 import hashlib
 import platform
 from collections.abc import Hashable
-from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 import jax
+import jaxlib.version
 import numpy as np
 import xarray as xr
 
+from ...core.version import VERSION
 from ..experiment import Experiment, Options
 from .grid import CELL, indexed
 from .tally import Tally
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+VERSIONS = {
+    "format_version": FORMAT_VERSION,
+    "jaxcollapse_version": VERSION,
+    "jax_version": jax.__version__,
+    "jaxlib_version": jaxlib.version.__version__,
+    "numpy_version": np.__version__,
+    "python_version": platform.python_version(),
+}
 
 
 def identity(experiment: Experiment, options: Options) -> xr.Dataset:
@@ -47,28 +55,19 @@ def differences(run: xr.Dataset, saved: xr.Dataset) -> list[Hashable]:
 
 def assemble(run: xr.Dataset, experiment: Experiment, tally: Tally, theory: Any) -> xr.Dataset:
     """The result for the seeds done so far."""
-    seeds, mean, scatter = tally.moments()
-    stderr = np.sqrt(scatter / (seeds * (seeds - 1.0))) if seeds > 1 else np.full_like(mean, np.nan)
+    seeds, mean, spread = moments = tally.moments()
     cells: dict[str, Any] = {
         "risk_mean": np.where(experiment.infinite_mean, np.inf, mean),
-        "risk_stderr": np.where(experiment.infinite_variance, np.inf, stderr),
+        "risk_stderr": np.where(experiment.infinite_variance, np.inf, moments.stderr),
         "theory": np.broadcast_to(np.nan if theory is None else theory, mean.shape).astype(float),
     }
     variables: dict[Any, Any] = {}
     if tally.samples is None:
-        cells |= {"sample_mean": mean, "sample_scatter": scatter, "first_seed": tally.first}
+        cells |= {"sample_mean": mean, "sample_spread": spread, "first_seed": tally.first}
     else:
         variables = {"seed": np.arange(seeds), "risk": (("seed", *CELL), tally.samples)}
     variables |= {name: (CELL, values) for name, values in cells.items()}
     devices = f"{jax.device_count()} x {jax.local_devices()[0].device_kind}"
-    attrs = run.attrs | {"seeds": seeds, "format_version": FORMAT_VERSION, "device": devices}
+    attrs = run.attrs | {"seeds": seeds, "device": devices} | VERSIONS
     variables = dict(experiment.inputs.variables) | variables
-    return indexed(xr.Dataset(variables, experiment.grid.coords(), attrs | _versions()))
-
-
-@cache
-def _versions() -> dict[str, str]:
-    packages = {
-        f"{name}_version": version(name) for name in ("jaxcollapse", "jax", "jaxlib", "numpy")
-    }
-    return packages | {"python_version": platform.python_version()}
+    return indexed(xr.Dataset(variables, experiment.grid.coords(), attrs))

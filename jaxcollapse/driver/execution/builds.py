@@ -1,0 +1,42 @@
+"""Which build of its programs a run takes, and compiling them side by side."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from . import limits, programs
+from .halves import Halves
+from .sizing import Size
+
+# A program is optimised once it has been asked for this many operations. On them a quick build
+# loses about a tenth of the time that optimising takes: warm speed is worth paying early for.
+REPAYS = 1.5e9
+
+
+class Builds:
+    """The programs of one run, in the order of ``Halves.all``. They start to compile at once.
+
+    The choice of build counts work, not time, so a script takes the same builds whenever it runs.
+    """
+
+    def __init__(self, halves: Halves, mesh: Mesh, size: Size, seeds: int) -> None:
+        used = [programs.compiled(h.signature, mesh, size.width, size.rounds) for h in halves.all]
+        for program, half in zip(used, halves.all, strict=True):
+            program.work += seeds * half.measure.operations
+        plain = {program for program in used if not program.optimised}
+        repaid = sum(program.work for program in plain) >= REPAYS * len(plain)
+        # Float32 has no digits to spare for the plain sums of a quick build.
+        may_hurry = mesh.devices.flat[0].platform == "cpu" and halves.dtype == np.float64
+        self._chosen = [(p, p in plain and may_hurry and not repaid) for p in used]
+        missing = [(p, quick) for p, quick in dict(self._chosen).items() if quick not in p.builds]
+        self._pool = ThreadPoolExecutor(limits.cores())
+        for program, quick in reversed(missing):  # the downstream halves take longest
+            self._pool.submit(program.build, quick)  # an error comes again from ``wait``
+
+    def wait(self) -> list[jax.stages.Compiled]:
+        return [program.build(quick) for program, quick in self._chosen]
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,82 @@
+"""The memory and the arithmetic of a program, read off its trace.
+
+That costs no compilation, and covers a user's own workflow too.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+from jax.extend import core
+
+TRIPS = 8  # a guess for a loop whose length depends on the data
+_VIEWS = {"broadcast_in_dim", "reshape", "squeeze", "slice", "stop_gradient"}
+
+
+def peak_bytes(jaxpr: core.Jaxpr, platform: str) -> int:
+    """The most that a program's intermediate arrays hold at once, if nothing were fused."""
+    last_use = {
+        id(variable): step
+        for step, equation in enumerate([*jaxpr.eqns, None])
+        for variable in (jaxpr.outvars if equation is None else equation.invars)
+    }
+    ending: dict[int, int] = {}
+    held = peak = 0
+    for step, equation in enumerate(jaxpr.eqns):
+        inner = max((peak_bytes(part, platform) for part in _inner(equation, platform)), default=0)
+        made = 0
+        for variable in equation.outvars:
+            size, end = _bytes(variable.aval), last_use.get(id(variable), step)
+            made, ending[end] = made + size, ending.get(end, 0) + size
+        peak = max(peak, held + max(inner, made))
+        held += made - ending.pop(step, 0)
+    return peak
+
+
+def operations(jaxpr: core.Jaxpr, platform: str) -> int:
+    """Roughly, the steps of compiled code in one call: one for each element that is computed.
+
+    The inside of a matrix product or a decomposition is a library's code, and is not counted.
+    """
+    total = 0
+    for equation in jaxpr.eqns:
+        name = equation.primitive.name
+        if inner := [operations(part, platform) for part in _inner(equation, platform)]:
+            trips = equation.params["length"] if name == "scan" else TRIPS if name == "while" else 1
+            total += trips * max(inner)
+        elif name not in _VIEWS:
+            counted: Iterable[Any] = equation.outvars
+            if name.startswith("reduce"):
+                counted = equation.invars
+            elif name == "dynamic_update_slice":
+                counted = equation.invars[1:]
+            total += max((_size(variable.aval) for variable in counted), default=0)
+    return total
+
+
+def decomposes(jaxpr: core.Jaxpr, platform: str) -> bool:
+    """Whether the program has a decomposition or a solve, for which a CPU calls LAPACK."""
+    return any(
+        hasattr(jax.lax.linalg, f"{equation.primitive.name}_p")
+        or equation.primitive.name in ("geqrf", "geqp3", "ormqr", "ffi_call")
+        or any(decomposes(part, platform) for part in _inner(equation, platform))
+        for equation in jaxpr.eqns
+    )
+
+
+def _inner(equation: core.JaxprEqn, platform: str) -> Iterable[core.Jaxpr]:
+    """The programs inside an equation. Of ``platform_dependent``'s, only the one that will run."""
+    names = {"cuda", "rocm"} if platform == "gpu" else {platform}
+    for place, platforms in enumerate(equation.params.get("branches_platforms") or ()):
+        if platforms is None or names & set(platforms):
+            return core.jaxprs_in_params({"branch": equation.params["branches"][place]})
+    return core.jaxprs_in_params(equation.params)
+
+
+def _size(aval: Any) -> int:
+    return math.prod(aval.shape) if isinstance(aval, jax.core.ShapedArray) else 0
+
+
+def _bytes(aval: Any) -> int:
+    return aval.size * aval.dtype.itemsize if isinstance(aval, jax.core.ShapedArray) else 0

@@ -1,0 +1,42 @@
+"""SIGTERM, which schedulers send before they kill: save first, then stop."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Terminated(BaseException):
+    """The process was asked to stop. It is raised once, so the handlers can finish."""
+
+
+@contextmanager
+def after_cleanup(wanted: bool) -> Iterator[Callable[[], None]]:
+    """Let SIGTERM unwind this block before it ends the process, as it does by default.
+
+    A handler of the user's own is left alone. The function given raises ``Terminated`` again,
+    since Python drops an exception that lands in a garbage collector's callback.
+    """
+    received = False
+
+    def check() -> None:
+        if received:
+            raise Terminated
+
+    def handle(*_: object) -> None:
+        nonlocal received
+        if not received:
+            received = True
+            raise Terminated
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if not wanted or not on_main_thread or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield check
+        return
+    signal.signal(signal.SIGTERM, handle)
+    try:
+        yield check
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(signal.SIGTERM)

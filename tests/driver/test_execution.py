@@ -1,0 +1,170 @@
+"""Builds, summaries on a device, schedulers' GPUs, and processes in unkind surroundings."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+
+import jaxcollapse as jc
+from jaxcollapse.driver.execution import builds, cache, outputs, programs, scheduler
+from tests.driver.case import simulate
+
+
+@pytest.fixture
+def python(tmp_path):
+    def python(script):
+        environment = {k: v for k, v in os.environ.items() if "CACHE_DIR" not in k}
+        environment["PYTHONPATH"] = str(Path(__file__).parents[2])
+        command = [sys.executable, "-c", textwrap.dedent(script)]
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=240
+        )
+
+    return python
+
+
+def test_a_program_is_optimised_once_it_has_been_asked_for_enough(monkeypatch):
+    made = {}
+    monkeypatch.setattr(
+        programs, "compiled", lambda *key: made.setdefault(key, programs.Program(*key))
+    )
+    quick = simulate(T=30)
+    assert [list(program.builds) for program in made.values()] == [[True], [True]]
+    monkeypatch.setattr(builds, "REPAYS", 1.25 * sum(program.work for program in made.values()))
+    assert simulate(T=30).identical(quick)
+    assert not any(program.optimised for program in made.values())
+    xr.testing.assert_allclose(simulate(T=30), quick, rtol=1e-12, atol=0)
+    assert all(program.optimised for program in made.values())
+
+
+def test_float32_is_always_optimised(monkeypatch):
+    def note(program, quick):
+        raise LookupError(f"quick is {quick}")
+
+    monkeypatch.setattr(programs.Program, "build", note)
+    with pytest.raises(LookupError, match="quick is False"):
+        simulate(precision="float32")
+
+
+@pytest.mark.parametrize("unit", [1e-160, 1.0, 1e160])
+def test_a_device_sums_up_its_own_seeds(unit, monkeypatch, x64):
+    risk = np.random.default_rng(0).exponential(size=(50, 3, 2, 4))
+    pieces = [[jax.device_put(unit * risk[:, :, T, k : k + 2]) for k in (0, 2)] for T in (0, 1)]
+    fetched, fetch = [], jax.device_get
+    monkeypatch.setattr(jax, "device_get", lambda tree: fetched.append(tree) or fetch(tree))
+    (seeds, mean, spread), first = outputs.summary(pieces, ridges=3, count=41, on_device=True)
+    want = risk[:41, ..., :3]
+    assert seeds == 41
+    np.testing.assert_allclose(mean / unit, want.mean(0), rtol=1e-14)
+    np.testing.assert_allclose(spread / unit, want.std(0) * 41**0.5, rtol=1e-14)
+    np.testing.assert_array_equal(first, unit * want[0])
+    assert {len(array) for array in jax.tree.leaves(fetched)} == {3}
+
+
+EIGHT = {"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "devices"),
+    [
+        ({"SLURM_STEP_TASKS_PER_NODE": "2,1(x2)", "SLURM_LOCALID": "0"}, []),
+        ({"SLURM_STEP_NUM_NODES": "4", "SLURM_LOCALID": "0"}, []),
+        ({"SLURM_STEP_TASKS_PER_NODE": "2(x2)"}, [1]),
+        ({"SLURM_STEP_TASKS_PER_NODE": "2(x2)"} | EIGHT, [4, 5, 6, 7]),
+        ({"SLURM_STEP_TASKS_PER_NODE": "2(x2)", "CUDA_VISIBLE_DEVICES": "3"}, []),
+        ({"SLURM_STEP_TASKS_PER_NODE": "2(x2)", "SLURM_GPUS_PER_TASK": "8"} | EIGHT, []),
+    ],
+)
+def test_a_hosts_gpus_are_shared_among_its_processes(monkeypatch, variables, devices):
+    job = {
+        "STEP_NODELIST": "127.0.0.1",
+        "PROCID": "3",
+        "NTASKS": "4",
+        "LOCALID": "1",
+        "NODEID": "1",
+    }
+    monkeypatch.setattr(os, "environ", {f"SLURM_{k}": v for k, v in job.items()} | variables)
+    assert scheduler.device_ids(scheduler.placement()) == devices
+
+
+def test_kubernetes_names_its_extra(monkeypatch):
+    def undetected(*_, **__):
+        raise ValueError("coordinator_address should be defined.")
+
+    monkeypatch.setattr(os, "environ", {"KUBERNETES_SERVICE_HOST": "127.0.0.1"})
+    monkeypatch.setattr(jax.distributed, "initialize", undetected)
+    with pytest.raises(ValueError, match=r"jaxcollapse\[k8s\]"):
+        jc.connect()
+
+
+def test_a_bare_checkout_runs_and_sigterm_saves_all_that_is_done(python, tmp_path):
+    ended = python("""
+        import importlib.metadata, signal, sys
+        sys.modules.update(pooch=None, platformdirs=None, netCDF4=None)
+        find = importlib.metadata.distribution
+        importlib.metadata.distribution = lambda name: find(name.replace("jaxcollapse", "absent"))
+        from tests.driver.case import simulate
+        print(simulate().attrs["jaxcollapse_version"], flush=True)
+
+        del sys.modules["netCDF4"]
+        from jaxcollapse.driver.results import checkpoint, tally
+        checkpoint.INTERVAL, add = 1e9, tally.Tally.add
+        def add_until_stopped(self, batch):
+            add(self, batch)
+            if self.seeds == 12:
+                signal.raise_signal(signal.SIGTERM)
+        tally.Tally.add = add_until_stopped
+        simulate(100, out="run.nc")
+    """)
+    assert ended.returncode == -signal.SIGTERM, ended.stderr
+    saved = jc.load(tmp_path / "run.nc")
+    assert (saved.attrs["seeds"], saved.attrs["jaxcollapse_version"]) == (12, ended.stdout.strip())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "win32", reason="needs ulimit")
+def test_the_command_prints_its_table_when_the_file_cannot_be_written(python, tmp_path):
+    ended = python("""
+        import resource
+        from jaxcollapse.cli import app
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+        app("simulate --d 8 --T0 20 --n 0,2 --T 30 --seeds 3000 --no-theory --out run.nc".split())
+    """)
+    assert ended.returncode == 2
+    assert ended.stderr.splitlines()[-1] == f"error: cannot write {tmp_path}/run.nc: File too large"
+    assert "Traceback" not in ended.stderr
+    assert "risk_mean" in ended.stdout
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_truncated_compiled_program_heals(python):
+    ended = python("""
+        import jax, numpy as np
+        from jaxcollapse.driver.execution import cache
+        cache.keep_compiled_programs()
+        def cut_short(x):
+            return 2 * x
+        jax.jit(cut_short)(1.0)
+        (entry,) = (cache.folder() / "compiled").glob("jit_cut_short-*")
+        for _ in range(2):
+            entry.write_bytes(entry.read_bytes()[:50])
+            jax.clear_caches()
+            print(jax.jit(cut_short)(1.0), entry.stat().st_size > 50)
+    """)
+    assert (ended.stdout, ended.stderr) == ("2.0 True\n" * 2, "")
+
+
+def test_the_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    for age, name in enumerate(["new-cache", "middle-cache", "old-cache", "notes"]):
+        (tmp_path / name).write_bytes(bytes(100))
+        os.utime(tmp_path / name, (1000 - age, 1000 - age))
+    monkeypatch.setattr(cache, "MOST_BYTES", 250)
+    cache._trim(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"new-cache", "middle-cache", "notes"}
