@@ -1,6 +1,6 @@
 """How far the asymptotic theory is from simulation: the tables of docs/theory.md.
 
-    python benchmarks/accuracy.py [sizes] [workflows]
+    python benchmarks/accuracy.py [sizes] [interpolation] [workflows]
 
 Each entry is 100 × (simulated mean / theory - 1), with its standard error.
 """
@@ -44,6 +44,15 @@ def sizes() -> None:
             show([name, d, *gaps(jc.simulate(problem(d), chain, N, T, 1e-3, seeds))])
 
 
+def interpolation(d: int = 300) -> None:
+    """The generators of the paper's chain close to T0 = d, with and without a ridge."""
+    rows, problem = [305, 310, 330, 400, 600], PROBLEMS["isotropic"](d)
+    show(["λ0", *(f"T0 = {T0}" for T0 in rows)], True)
+    for lam0 in 0.0, 1e-5, 1e-3:
+        runs = [jc.simulate(problem, jc.Chain(T0, SIGMA0, lam0), N, 3000, 0, 20_000) for T0 in rows]
+        show([f"{lam0:g}", *(gaps(run)[0] for run in runs)])
+
+
 def remedies(lam0: float) -> dict[str, jc.Workflow]:
     """Every route of the theory."""
     shared = {"shared_design": True}
@@ -77,7 +86,7 @@ def workflows(seeds: int = 150) -> None:
 
 
 if __name__ == "__main__":
-    TABLES = {"sizes": sizes, "workflows": workflows}
+    TABLES = {"sizes": sizes, "interpolation": interpolation, "workflows": workflows}
     if not set(sys.argv[1:]) <= TABLES.keys():
         sys.exit(__doc__)
     for table in sys.argv[1:] or TABLES:

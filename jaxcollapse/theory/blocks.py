@@ -53,13 +53,13 @@ def over_cells(function: Callable[..., Any], *arguments: Values, width: int) -> 
     return jax.tree.map(untile, result)
 
 
-def sum_over_modes(terms: Callable[..., Any], *modes: Values, cells: int) -> Any:
+def sum_over_modes(terms: Callable[..., Any], *modes: Any, cells: int) -> Any:
     """Add up ``terms(*mode)``, a pytree of arrays over a grid of ``cells``, across the modes.
 
     A large grid takes a few modes at a time and updates its running totals, which stay in the
     cache. On a CPU that is several times faster than reducing a grid-by-modes array.
     """
-    lanes = len(modes[0])
+    lanes = len(jax.tree.leaves(modes)[0])
     if lanes > block_size(cells):
         lanes = max(1, block_size(cells) // 16)
     axis = 0 if cells > lanes else -1  # the longer axis goes last, where it vectorises
@@ -67,9 +67,9 @@ def sum_over_modes(terms: Callable[..., Any], *modes: Values, cells: int) -> Any
     return jax.tree.map(lambda total: total.sum(axis), totals)
 
 
-def sum_over_blocks(function: Callable[..., Any], *modes: Values, size: int) -> Any:
+def sum_over_blocks(function: Callable[..., Any], *modes: Any, size: int) -> Any:
     """Add up ``function`` over blocks of ``size`` modes. Modes that are 0 must add nothing."""
-    d = len(modes[0])
+    d = len(jax.tree.leaves(modes)[0])
     if d <= size:
         return function(*modes)
     blocks = -(-d // size)
@@ -77,15 +77,17 @@ def sum_over_blocks(function: Callable[..., Any], *modes: Values, size: int) -> 
         function = partial(sum_over_blocks, function, size=size)
         blocks = -(-blocks // LONGEST_SUM)
     size = -(-d // blocks)
-    padding = [[(0, blocks * size - d)] + [(0, 0)] * (array.ndim - 1) for array in modes]
-    tiles = [
-        jnp.pad(array, pad).reshape(blocks, size, *array.shape[1:])
-        for array, pad in zip(modes, padding, strict=True)
-    ]
-    function = jax.checkpoint(function, prevent_cse=False)
-    like = jax.eval_shape(function, *(jax.ShapeDtypeStruct(t.shape[1:], t.dtype) for t in tiles))
 
-    def add(total: Any, tile: list[Values]) -> tuple[Any, None]:
-        return jax.tree.map(jnp.add, total, function(*tile)), None
+    def tile(array: Values) -> Values:
+        padding = [(0, blocks * size - d)] + [(0, 0)] * (array.ndim - 1)
+        return jnp.pad(array, padding).reshape(blocks, size, *array.shape[1:])
+
+    tiles = jax.tree.map(tile, modes)
+    first = jax.tree.map(lambda t: jax.ShapeDtypeStruct(t.shape[1:], t.dtype), tiles)
+    function = jax.checkpoint(function, prevent_cse=False)
+    like = jax.eval_shape(function, *first)
+
+    def add(total: Any, block: Any) -> tuple[Any, None]:
+        return jax.tree.map(jnp.add, total, function(*block)), None
 
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, like), tiles)[0]

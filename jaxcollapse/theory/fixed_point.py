@@ -5,70 +5,99 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array
 
-from ..core import checks
-from ..core.numerics import poison
+from ..core import Schedule, checks
+from ..core.numerics import Values, is_traced, poison
 from . import arguments
 from .blocks import block_size, sum_over_modes
-from .modes import Shares, Split, inverse, ratio
+from .modal import ModalProblem, out_of_range
+from .modes import Modes, Split, inverse, ratio
+from .nodes import NARROW
 
 MOST_STEPS = 2200  # a step at worst halves κ, and float64 spans 2,100 halvings
 TANGENTS = 128
 
 
-def kappa(spectrum: Any, T: Any, lam: Any) -> Array:
+def kappa(spectrum: ArrayLike, T: ArrayLike, lam: ArrayLike | Schedule) -> Array:
     """The effective ridge κ, which solves κ - λ = κ df1(κ) / T: equation (11).
 
     ``T`` and ``lam`` broadcast. At λ = 0, κ is 0 unless T is below the rank. Derivatives of any
     order are implicit. A value that did not converge is NaN.
+
+    >>> print(f"{kappa([1.0] * 100, T=50, lam=0.0):.4f}")  # d / T - 1
+    1.0000
     """
     dtype = arguments.dtype_of(spectrum, T, lam)
-    spectrum = checks.non_negative("spectrum", spectrum, (1,))
     T, lam = checks.size("T", T), arguments.ridge(lam, T)
     arguments.broadcast(T=T, lam=lam)
-    return _kappa(*arguments.staged((spectrum, T, lam), dtype))
+    problem = _spectrum(spectrum, lam, dtype)
+    arguments.require_held(problem, dtype, T=T, lam=lam)
+    problem, T, lam = arguments.staged((problem, T, lam), dtype)
+    return problem.accept(_kappa(problem, T, lam))
 
 
 @jax.jit
-def _kappa(spectrum: Array, T: Array, lam: Array) -> Array:
-    valid = checks.non_negative.holds(spectrum).all() & checks.size.holds(T) & (lam >= 0)
-    finite = jnp.where(lam == jnp.inf, 1, lam)
-    root = solve(spectrum, T, finite)
-    return poison(jnp.where(lam == jnp.inf, lam, root), valid)
+def _kappa(problem: ModalProblem, T: Array, lam: Array) -> Array:
+    null = lam / problem.unit == jnp.inf
+    root = solve(problem.modes, T, jnp.where(null, 1, lam / problem.unit))
+    root = jnp.where(null, lam, problem.unscaled(problem.resolved(root)))
+    return poison(root, problem.valid & checks.size.holds(T) & (lam >= 0))
 
 
-def degrees_of_freedom(spectrum: Any, lam: Any, order: Any = 1) -> Array:
-    """df_m(λ) = Σ_j (s_j / (s_j + λ))^m, of order m: equation (10). The theory takes it at κ."""
+def degrees_of_freedom(spectrum: ArrayLike, lam: ArrayLike, order: int = 1) -> Array:
+    """df_m(λ) = Σ_j (s_j / (s_j + λ))^m, of order m: equation (10). The theory takes it at κ.
+
+    >>> print(degrees_of_freedom([1.0, 3.0], lam=1.0))
+    1.25
+    """
     dtype = arguments.dtype_of(spectrum, lam)
-    spectrum = checks.non_negative("spectrum", spectrum, (1,))
     lam, order = checks.penalty("lam", lam), checks.integer("order", order)
-    return _degrees_of_freedom(*arguments.staged((spectrum, lam), dtype), order)
+    problem, lam = arguments.staged((_spectrum(spectrum, lam, dtype), lam), dtype)
+    return problem.accept(_degrees_of_freedom(problem, lam, order))
 
 
 @partial(jax.jit, static_argnames="order")
-def _degrees_of_freedom(spectrum: Array, lam: Array, order: int) -> Array:
-    df = sum_over_modes(lambda s: Shares.of(s, lam).a ** order, spectrum, cells=lam.size)
-    return poison(df, checks.non_negative.holds(spectrum).all() & (lam >= 0))
+def _degrees_of_freedom(problem: ModalProblem, lam: Array, order: int) -> Array:
+    level = problem.resolved(lam / problem.unit)
+    df = sum_over_modes(
+        lambda m: m.number * m.shares(level).a ** order, problem.modes, cells=lam.size
+    )
+    return poison(df, problem.valid & (lam >= 0))
 
 
-def solve(spectrum: Float[Array, " d"], T: Array, lam: Array) -> Array:
-    """κ on the grid of ``T`` and a finite ``lam``, with no checks."""
-    frozen = jax.lax.stop_gradient((spectrum, T, lam))
+def _spectrum(spectrum: ArrayLike, lam: Values, dtype: np.dtype) -> ModalProblem:
+    """A problem with no labels. These results scale with λ, so every known λ must be held."""
+    values, limits = checks.non_negative("spectrum", spectrum, (1,)), np.finfo(dtype)
+    problem = ModalProblem.of(values, np.zeros(len(values)), np.zeros(()), dtype, NARROW)
+    if not is_traced(lam):
+        finite = lam[(lam > 0) & (lam < np.inf)]
+        if (lost := (finite < limits.tiny * max(problem.unit, 1)) | (finite > limits.max)).any():
+            raise out_of_range(f"lam = {finite[lost][0]:g}", dtype)
+    return problem
+
+
+def solve(modes: Modes, T: Array, lam: Array, above: Array | None = None) -> Array:
+    """κ on the grid of ``T`` and a finite ``lam``, with no checks. ``above`` may bound it."""
+    frozen = jax.lax.stop_gradient((modes, T, lam))
     start = _upper_bound(*frozen)
-    if start.size >= max(TANGENTS, block_size(len(spectrum))):
+    if above is not None:
+        start = jnp.minimum(start, jax.lax.stop_gradient(above))
+    elif start.size >= max(TANGENTS, block_size(len(modes.spectrum))):
         start = _tighten(start, *frozen)
-    return implicit(iterate(start, *frozen), spectrum, T, lam)
+    return implicit(iterate(start, *frozen), modes, T, lam)
 
 
-def _tangent(kappa: Array, spectrum: Array) -> tuple[Array, Split]:
+def _tangent(kappa: Array, modes: Modes) -> tuple[Array, Split]:
     """The tangent of κ ↦ κ df1(κ): its intercept κ (df1 - df2), and its slope df2."""
 
-    def terms(s: Array) -> tuple[Array, Split]:
-        shares = Shares.of(s, kappa)
-        return shares.a * shares.b, shares.df2()
+    def terms(mode: Modes) -> tuple[Array, Split]:
+        shares = mode.shares(kappa)
+        return mode.number * shares.a * shares.b, mode.df2(shares)
 
-    overlap, df2 = sum_over_modes(terms, spectrum, cells=kappa.size)
+    overlap, df2 = sum_over_modes(terms, modes, cells=kappa.size)
     return kappa * overlap, df2
 
 
@@ -77,36 +106,34 @@ def _fixed_point(tangent: tuple[Array, Split], T: Array, lam: Array) -> Array:
     return (lam + tangent[0] / T) / (tangent[1].slack(T) / T)
 
 
-def _tighten(bound: Array, spectrum: Array, T: Array, lam: Array) -> Array:
+def _tighten(bound: Array, modes: Modes, T: Array, lam: Array) -> Array:
     """Every tangent bounds κ from above. On a large grid, a shared set saves most of the steps."""
-    smallest = jnp.where(spectrum > 0, spectrum, jnp.inf).min()
-    places = jnp.geomspace(
-        smallest / len(spectrum), 4 * spectrum.sum(), TANGENTS, dtype=bound.dtype
-    )
+    ends = jnp.log(modes.smallest / modes.rank), jnp.log(4 * modes.trace)
+    places = jnp.exp(jnp.linspace(*ends, TANGENTS, dtype=bound.dtype))
 
     def lower(bound: Array, tangent: tuple[Array, Split]) -> tuple[Array, None]:
         other = _fixed_point(tangent, T, lam)
         return jnp.where((other > 0) & (other < bound), other, bound), None
 
-    return jax.lax.scan(lower, bound, _tangent(places, spectrum))[0]
+    return jax.lax.scan(lower, bound, _tangent(places, modes))[0]
 
 
-def _upper_bound(spectrum: Array, T: Array, lam: Array) -> Array:
+def _upper_bound(modes: Modes, T: Array, lam: Array) -> Array:
     """Equation (12) at the mean eigenvalue, which by Jensen's inequality is at least κ."""
-    rank = (spectrum > 0).sum(dtype=T.dtype)
-    mean = spectrum.sum() / jnp.maximum(rank, 1)
+    rank = modes.rank
+    mean = modes.trace / jnp.maximum(rank, 1)
     half, cross = (lam - mean * ((T - rank) / T)) / 2, jnp.sqrt(lam) * jnp.sqrt(mean)
     radius = jnp.hypot(half, cross)
     return jnp.where(half >= 0, half + radius, cross * (cross / (radius - half)))
 
 
-def iterate(start: Array, spectrum: Array, T: Array, lam: Array) -> Array:
+def iterate(start: Array, modes: Modes, T: Array, lam: Array) -> Array:
     """The map is concave, so the steps fall monotonically from above to the root."""
     tolerance = float(jnp.finfo(start.dtype).eps) ** 0.5  # a step leaves an error of its square
 
     def step(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         old, moving, count = state
-        new = jnp.where(moving, _fixed_point(_tangent(old, spectrum), T, lam), old)
+        new = jnp.where(moving, _fixed_point(_tangent(old, modes), T, lam), old)
         return new, (abs(new - old) > tolerance * abs(new)) & (new != 0), count + 1
 
     state = start, start != 0, jnp.int32(0)
@@ -115,21 +142,22 @@ def iterate(start: Array, spectrum: Array, T: Array, lam: Array) -> Array:
 
 
 @jax.custom_jvp
-def implicit(root: Array, spectrum: Array, T: Array, lam: Array) -> Array:
+def implicit(root: Array, modes: Modes, T: Array, lam: Array) -> Array:
     """A root of (11), real or complex, as a differentiable function of the other arguments."""
     return root
 
 
 @implicit.defjvp
-def _implicit_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+def _implicit_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     """(T - df2) dκ = T dλ - (κ - λ) dT + Σ_j b_j² ds_j."""
-    (_, spectrum, T, _), (_, d_spectrum, d_T, d_lam) = primals, tangents
+    (_, modes, T, _), (_, d_modes, d_T, d_lam) = primals, tangents
     kappa = implicit(*primals)
 
-    def terms(s: Array, ds: Array) -> tuple[Array, Array, Split]:
-        shares = Shares.of(s, kappa)
-        return shares.a, jnp.where(kappa == 0, 0, shares.b**2) * ds, shares.df2()
+    def terms(mode: Modes, ds: Array) -> tuple[Array, Array, Split]:
+        shares = mode.shares(kappa)
+        shift = jnp.where(kappa == 0, 0, shares.b**2) * ds
+        return mode.number * shares.a, mode.number * shift, mode.df2(shares)
 
-    df1, shift, df2 = sum_over_modes(terms, spectrum, d_spectrum, cells=kappa.size)
+    df1, shift, df2 = sum_over_modes(terms, modes, d_modes.spectrum, cells=kappa.size)
     excess = kappa * ratio(df1, T)  # κ - λ, without the subtraction
     return kappa, (T * d_lam - excess * d_T + shift) * inverse(df2.slack(T))

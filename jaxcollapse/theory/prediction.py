@@ -1,18 +1,18 @@
 """The predicted risk, Theorem 4.5, and its parts."""
 
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..core import checks
 from ..sources import Problem
 from ..workflows import Workflow
-from . import arguments
+from . import arguments, programs
 from .recursions.coverage import Lineage
-from .stage import Parts, Stage, downstream
+from .stage import Fit, Parts, downstream
 
 
 class Decomposition(NamedTuple):
@@ -53,7 +53,8 @@ def risk(
     Raises:
         NoTheoryError: for a workflow that only ``simulate`` covers.
     """
-    return _risk(*_checked(problem, chain, n, T, lam, real_fraction))
+    lineage, *grid = _checked(problem, chain, n, T, lam, real_fraction)
+    return lineage.problem.accept(programs.run(_risk, lineage, *grid, work=_work(lineage, *grid)))
 
 
 def decompose(
@@ -62,52 +63,60 @@ def decompose(
     """``risk`` split into bias, variance and collapse, with ρ beside them: equation (19)."""
     lineage, *grid = _checked(problem, chain, n, T, lam, real_fraction)
     n = checks.generation("n", n)
-    unit = arguments.staged(Lineage.of(problem, chain, n + (n == 0)), grid[0].dtype)
-    return _decompose(lineage, unit, *grid)
+    dtype = grid[0].dtype
+    unit = arguments.staged(Lineage.of(problem, chain, n + (n == 0), dtype), dtype)
+    parts = programs.run(_decompose, lineage, unit, *grid, work=_work(lineage, *grid))
+    return lineage.problem.accept(parts)
 
 
 def generator_risk(problem: Problem, chain: Workflow, n: Any) -> Array:
     """The risk of generator n itself, which is the floor of a ridgeless model as T grows."""
-    lineage = Lineage.of(problem, chain, n)
-    dtype = arguments.dtype_of(problem.spectrum, problem.w0)
-    return _generator_risk(arguments.staged(lineage, dtype))
+    dtype = arguments.working_type(problem)
+    lineage = arguments.staged(Lineage.of(problem, chain, n, dtype), dtype)
+    return lineage.problem.accept(programs.run(_generator_risk, lineage, work=lineage.work(0)))
 
 
 def _checked(problem: Problem, chain: Any, n: Any, T: Any, lam: Any, real: Any) -> tuple[Any, ...]:
-    lineage = Lineage.of(problem, chain, n)
-    dtype = arguments.dtype_of(problem.spectrum, problem.w0, T, lam, real)
+    dtype = arguments.working_type(problem, T, lam, real)
+    lineage = Lineage.of(problem, chain, n, dtype)
     T, lam = checks.size("T", T), arguments.ridge(lam, T)
     real = checks.fraction("real_fraction", real)
     arguments.broadcast(n=lineage.generations.slot, T=T, lam=lam, real_fraction=real)
+    arguments.require_held(lineage.problem, dtype, T=T, lam=lam)
     return arguments.staged((lineage, T, lam, real), dtype)
 
 
+def _work(lineage: Lineage, *grid: Array) -> float:
+    shape = jnp.broadcast_shapes(*map(jnp.shape, (lineage.generations.slot, *grid)))
+    return lineage.work(math.prod(shape))
+
+
 def _parts(lineage: Lineage, T: Array, lam: Array, real: Array) -> Parts:
-    stage = Stage.solve(lineage.problem, T, lam)
-    parts = downstream(lineage.problem, lineage.moments(), lineage.generations.slot, stage, real)
+    critical = (lam == 0) & (lineage.problem.modes.rank == T)
+    fit = Fit.solve(lineage.problem, T, jnp.where(critical, 0, lam))
+    parts = downstream(lineage.problem, lineage.moments(), lineage.generations.slot, fit, real)
     # At T = rank, κ grows as √λ: a risk that is finite there leaves λ = 0 with an infinite slope.
-    steep = stage.critical & (parts.risk < jnp.inf)
+    steep = critical & (parts.risk < jnp.inf)
     parts = parts._replace(risk=parts.risk + steep * jnp.sqrt(jnp.where(steep, lam, 1)))
     valid = checks.size.holds(T) & checks.penalty.holds(lam) & checks.fraction.holds(real)
     return Parts(*(lineage.vouch(part, valid) for part in parts))
 
 
-@jax.jit
 def _risk(lineage: Lineage, T: Array, lam: Array, real: Array) -> Array:
     return _parts(lineage, T, lam, real).risk
 
 
-@jax.jit
 def _decompose(lineage: Lineage, unit: Lineage, *grid: Array) -> Decomposition:
     # The risk is affine in σ0², so ρ comes from a problem whose only input is σ0 = 1.
-    silent = (0 * unit.problem.w0, 0 * unit.problem.sigma, 1 + 0 * unit.workflow.sigma0)
-    unit = eqx.tree_at(lambda x: (x.problem.w0, x.problem.sigma, x.workflow.sigma0), unit, silent)
+    silent = (0 * unit.problem.modes.power, 0 * unit.problem.sigma, 1 + 0 * unit.workflow.sigma0)
+    unit = eqx.tree_at(
+        lambda x: (x.problem.modes.power, x.problem.sigma, x.workflow.sigma0), unit, silent
+    )
     rho = _parts(unit, *grid).collapse / unit.generations.wanted[unit.generations.slot]
     return Decomposition(*_parts(lineage, *grid)[1:], lineage.vouch(rho))
 
 
-@jax.jit
 def _generator_risk(lineage: Lineage) -> Array:
     generators = lineage.moments()
-    risks = jnp.where(generators.diverged, jnp.inf, generators.gap(lineage.problem))
+    risks = jnp.where(generators.diverged, jnp.inf, generators.gap(lineage.problem.modes))
     return lineage.vouch(risks[lineage.generations.slot])

@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Array
 
 from ..core import checks
-from ..core.numerics import is_traced, poison
+from ..core.numerics import Values, is_traced, poison
 from ..sources import Problem
 from ..workflows import Workflow
+from .modes import no_derivative
 from .prediction import decompose, risk
 from .recursions.coverage import Lineage, NoTheoryError, require_theory, schedule_length
 from .recursions.memory import reach
@@ -35,16 +36,20 @@ def ridgeless_risk(problem: Problem, chain: Any, n: Any, T: Any) -> Array:
         valid = valid & (enough if name == "T" else enough.all())
     if getattr(chain, "subsample", None):
         raise NoTheoryError("the exact finite-size risk with subsample")
+    edge: Values = 0.0
     for name in {"lam0", "real_fraction"} & chain.rules.keys():
         zero = (getattr(chain, name) == 0).all()
         if not is_traced(zero) and not zero:
             raise NoTheoryError(f"the exact finite-size risk with {name} above 0")
         valid = valid & zero
+        setting = getattr(chain, name)
+        if is_traced(setting):  # the formula holds at 0 alone, so it has no slope there
+            edge += no_derivative(setting, True).sum()
     # The inverse Wishart mean 1 / (T - d - 1) is the asymptotic one of a problem with d + 1 modes.
     xp: Any = jnp if is_traced(problem.spectrum) else np
     modes = xp.pad(problem.spectrum > 0, (0, 1), constant_values=True).astype(problem.w0.dtype)
     value = risk(Problem(modes, 0 * modes, problem.sigma), chain, n, T, 0.0)
-    return poison(value * jnp.asarray(d / (d + 1), value.dtype), valid)
+    return poison((value + edge) * jnp.asarray(d / (d + 1), value.dtype), valid)
 
 
 def null_crossing(
@@ -61,7 +66,7 @@ def null_crossing(
     clean = risk(problem, chain, 0, T, lam)
     # Rounding must not make a model that is the null predictor seem worse than it.
     null = jnp.full_like(clean, problem.null_risk * (1 + 8 * jnp.finfo(clean.dtype).eps))
-    route = Lineage.of(problem, chain, 0).route
+    route = Lineage.of(problem, chain, 0, clean.dtype).route
     if route == "linear":
         growth = decompose(problem, chain, 1, T, lam).collapse
         first = jnp.where(growth > 0, jnp.floor((null - clean) / growth) + 1, jnp.inf)

@@ -38,7 +38,7 @@ def test_a_large_grid_of_many_modes_solves_equation_11():
     spectrum = np.arange(1.0, 4001) ** -1.5
     T, lam = np.geomspace(1, 1e6, 40)[:, None], np.geomspace(1e-12, 1, 40)
     assert len(spectrum) > blocks.LONGEST_SUM * (blocks.block_size(1600) // 16)
-    root = np.asarray(jc.kappa(spectrum, T, lam), float)
+    root = np.asarray(jax.jit(jc.kappa)(spectrum, T, lam), float)  # traced, so not condensed
     df1 = (spectrum / (spectrum + root[..., None])).sum(-1)
     np.testing.assert_allclose(lam + root * df1 / T, root, rtol=1e-5)
 
@@ -62,7 +62,7 @@ def test_implicit_derivatives_to_second_order(x64):
 
 def test_an_unconverged_root_is_nan(monkeypatch):
     monkeypatch.setattr(fixed_point, "MOST_STEPS", 1)
-    assert np.isnan(jc.kappa([1.0, 1e-3, 1e-6], 2, 1e-9))
+    assert np.isnan(jc.kappa([1.0, 1e-3, 1e-6], 2, [[[1e-9]]]))  # a shape not yet compiled
 
 
 def test_degrees_of_freedom():

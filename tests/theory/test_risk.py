@@ -142,7 +142,7 @@ def test_known_bad_input_is_named(name, value):
 
 def test_too_many_generations_of_too_many_modes_are_refused():
     with pytest.raises(ValueError, match="GB of memory"):
-        jc.risk(jc.Problem.isotropic(10**5, 0.1), PAPER, np.arange(5000), 10, 0.1)
+        jc.risk(jc.Problem.power_law(1000, 9, 1, 0.1), PAPER, np.arange(10**6), 10, 0.1)
 
 
 def test_traced_bad_input_is_nan():

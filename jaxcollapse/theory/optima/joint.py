@@ -15,7 +15,8 @@ from ...descent import minimize_box
 from ...sources import Problem
 from .. import arguments
 from ..recursions.coverage import Lineage, require_theory
-from .best_ridge import best_ridge, fitted_risk
+from ..stage import Fit, downstream
+from .best_ridge import best_ridge
 from .ranges import Range, ranges, setting_of
 
 
@@ -69,12 +70,13 @@ def optimize(
     names = (over,) if isinstance(over, str) else tuple(over)
     if "lam" in names and lam is not None:
         raise ValueError("lam is given, but over also names it: leave one out")
-    free = ranges(arguments.staged(problem, dtype), chain, n, names, bounds or {})
-    lineage = Lineage.of(problem, chain, n, tuned=[setting_of(name) for name in free])
+    free = ranges(problem, chain, n, names, bounds or {}, dtype)
+    lineage = Lineage.of(problem, chain, n, dtype, tuned=[setting_of(name) for name in free])
     T = checks.size("T", T, (0,))
     fixed = {"real_fraction": checks.fraction("real_fraction", real_fraction, (0,))}
     if "lam" not in names:
         fixed["lam"] = checks.penalty("lam", arguments.ridge(0.0 if lam is None else lam, T), (0,))
+    arguments.require_held(lineage.problem, dtype, T=T, lam=fixed.get("lam", np.array(np.inf)))
 
     settings = arguments.staged((free, fixed, lineage, T), dtype)
 
@@ -87,6 +89,7 @@ def optimize(
             lambda x: evaluate(x)[:2], size, float(np.finfo(dtype).eps)
         )
     visits = [jax.device_get(evaluate(x)[2]) for x in points]
+    settings[2].problem.accept(visits[-1])
     best = {name: np.asarray(value, float) for name, value in visits[-1].items()}
     given = {name: value for name, value in fixed.items() if name not in names}  # not rounded
     return Tuning(
@@ -128,10 +131,11 @@ def _log_risk(
     places = jnp.split(x, np.cumsum([span.size for span in free.values()], dtype=int))
     values = fixed | {name: free[name].at(places[i]) for i, name in enumerate(free)}
     lineage = eqx.tree_at(lambda x: x.workflow, lineage, _with(lineage.workflow, values))
-    args = lineage.problem, lineage.moments(), T, values["real_fraction"]
+    problem, generators, real = lineage.problem, lineage.moments(), values["real_fraction"]
     converged = jnp.array(True)
     if "lam" not in values:  # at its global optimum the risk is flat in λ, so λ needs no gradient
-        values["lam"], _, converged, _ = best_ridge(*jax.lax.stop_gradient(args))
-    risk = fitted_risk(values["lam"], *args)
+        frozen = jax.lax.stop_gradient((problem, generators, 0, T, real))
+        values["lam"], _, converged, _ = best_ridge(*frozen)
+    risk = downstream(problem, generators, 0, Fit.solve(problem, T, values["lam"]), real).risk
     found = values | {"risk": risk, "converged": converged & jnp.isfinite(risk)}
     return _log(risk), found

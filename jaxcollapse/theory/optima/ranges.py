@@ -12,7 +12,7 @@ from jaxtyping import Array
 from ...core import checks
 from ...core.numerics import Values
 from ...sources import Problem
-from .best_ridge import ridge_range
+from ..modal import out_of_range, usable
 
 DOWNSTREAM = {"lam": checks.penalty, "real_fraction": checks.fraction}
 _WHOLE_RANGE = {checks.penalty: (0.0, np.inf), checks.fraction: (0.0, 1.0)}
@@ -49,7 +49,12 @@ def setting_of(name: str) -> str:
 
 
 def ranges(
-    problem: Problem, chain: Any, n: int, names: tuple[str, ...], bounds: Mapping[str, Any]
+    problem: Problem,
+    chain: Any,
+    n: int,
+    names: tuple[str, ...],
+    bounds: Mapping[str, Any],
+    dtype: np.dtype,
 ) -> dict[str, Range]:
     """The range of each named parameter. A λ with no bounds has its own global descent instead."""
     own = {f"chain.{k}" if k in DOWNSTREAM else k: rule for k, rule in chain.rules.items()}
@@ -60,7 +65,7 @@ def ranges(
     if stray := bounds.keys() - set(names):
         raise ValueError(f"bounds has {min(stray)!r}, which over does not name")
     return {
-        name: _range(problem, name, rules[name], bounds, _shape(chain, setting_of(name), n))
+        name: _range(problem, name, rules[name], bounds, _shape(chain, setting_of(name), n), dtype)
         for name in sorted(names)
         if name != "lam" or name in bounds
     }
@@ -71,16 +76,26 @@ def _shape(chain: Any, setting: str, n: int) -> tuple[int, ...]:
 
 
 def _range(
-    problem: Problem, name: str, rule: checks.Rule, given: Mapping[str, Any], shape: tuple[int, ...]
+    problem: Problem,
+    name: str,
+    rule: checks.Rule,
+    given: Mapping[str, Any],
+    shape: tuple[int, ...],
+    dtype: np.dtype,
 ) -> Range:
     if name not in given and rule not in _WHOLE_RANGE:
         raise ValueError(f"bounds must give (low, high) for {name!r}, which has no natural range")
     bounds = rule(f"bounds[{name!r}]", given.get(name, _WHOLE_RANGE.get(rule)), (1,))
     if len(bounds) != 2 or not bounds[0] < bounds[1]:
         raise ValueError(f"bounds[{name!r}] must be (low, high) with low < high, not {bounds}")
+    least = usable(dtype) ** (0.5 if name == "sigma0" else 1)
+    if any(0 < end < least or 1 / least < end < np.inf for end in bounds):
+        raise out_of_range(f"bounds[{name!r}]", dtype)
     if rule is not checks.penalty:
         return Range(bounds, bounds, rule is checks.size, shape)
-    low, high = (float(end) for end in ridge_range(problem))
+    # Near T = d, κ grows as √λ and already matters at λ = s_min / d².
+    spectrum = problem.spectrum[problem.spectrum > 0].astype(float)
+    low, high = max(spectrum.min() / (10 * len(spectrum) ** 2), least), 100 * spectrum.sum()
     low = bounds[0] or min(low, bounds[1] / 1e6)
-    high = bounds[1] if bounds[1] < np.inf else max(100 * high, 1e6 * low)
+    high = bounds[1] if bounds[1] < np.inf else min(max(100 * high, 1e6 * low), 1 / least)
     return Range(bounds, np.array([low, high]), True, shape)

@@ -16,11 +16,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
 from ...core.numerics import matmul
-from ...sources import Problem
 from ..blocks import block_size, over_cells, sum_over_blocks
 from ..fixed_point import implicit, iterate
-from ..modes import Shares, Split, ratio
-from ..stage import signal
+from ..modes import Modes, Split, ratio
 
 NODES = 64  # the quadrature's relative error is 1e-10 at n = 100 and 1e-5 at n = 10,000
 HEIGHT = 2.3  # between π/2, below which |A| > 1, and π, where the eigenvalues lie
@@ -43,20 +41,20 @@ class Contour(NamedTuple):
         y = centre + (centre + MARGIN) * cos + 1j * HEIGHT * sin
         return cls(jnp.exp(y), (HEIGHT * cos + 1j * (centre + MARGIN) * sin) / (2 * NODES))
 
-    def kappas(self, spectrum: Array, T: Array, lam0: Array, kappa0: Array) -> Nodes:
+    def kappas(self, modes: Modes, T: Array, lam0: Array, kappa0: Array) -> Nodes:
         """Equation (11) at each node, each solved from its neighbour's root."""
         lams = lam0 * self.nodes
-        s, rows, first, known = jax.lax.stop_gradient((spectrum, T, kappa0, lams))
+        frozen, rows, first, known = jax.lax.stop_gradient((modes, T, kappa0, lams))
 
         def follow(root: Array, lam: Array) -> tuple[Array, Array]:
-            root = iterate(root, s, rows, lam)
+            root = iterate(root, frozen, rows, lam)
             return root, root
 
         # κ(λ) / λ falls with λ, so the first guess lies above the root, as Newton's steps need.
         roots = jax.lax.scan(follow, first * jax.lax.stop_gradient(self.nodes[0]), known)[1]
         stray = roots.imag < -1e-3 * abs(roots)  # the one true root is in the upper half plane
         roots = jnp.where(stray, jnp.nan, roots)
-        return implicit(roots, spectrum, T, lams)
+        return implicit(roots, modes, T, lams)
 
 
 def _whole(half: Array) -> Array:
@@ -64,7 +62,7 @@ def _whole(half: Array) -> Array:
 
 
 def filtered(
-    problem: Problem, T: Array, kappa0: Array, kappas: Nodes, lost: Nodes, noise: Nodes
+    modes: Modes, T: Array, kappa0: Array, kappas: Nodes, lost: Nodes, noise: Nodes
 ) -> tuple[Float[Array, "n d"], Float[Array, "n d"]]:
     """The lost share and the variance of sums of fits to one design.
 
@@ -74,24 +72,23 @@ def filtered(
     """
     everyone = jnp.concatenate([_whole(kappas), kappa0[None]])
 
-    def sums(spectrum: Array, power: Array) -> tuple[Split, Array, Array]:
-        a, b, strong = Shares.of(spectrum[:, None], everyone)
-        df1 = Split(strong.astype(T.dtype), jnp.where(strong, -b, a))
-        overlap = matmul(a[:, :NODES].T, b)
-        missed = matmul(b[:, :NODES].T * power, b[:, :-1])
-        return jax.tree.map(lambda x: x[:, :NODES].sum(0), df1), overlap, missed
+    def sums(block: Modes) -> tuple[Split, Array, Array]:
+        a, b, _ = shares = block.shares(everyone[:, None])
+        overlap = matmul(a[:NODES] * block.number, b.T)
+        missed = matmul(b[:NODES] * block.power, b[:-1].T)
+        return jax.tree.map(lambda x: x[:NODES].sum(1), block.df1(shares)), overlap, missed
 
-    df1, overlap, missed = sum_over_blocks(
-        sums, problem.spectrum, signal(problem), size=block_size(len(everyone))
-    )
+    df1, overlap, missed = sum_over_blocks(sums, modes, size=block_size(len(everyone)))
     slack = df1.slack(T)[:, None] + overlap  # T - Σ a_i a_k = T - df1_i + Σ a_i b_k
     coupling, noise = ratio(missed, slack[:, :-1]), ratio(noise, slack[:, -1])
 
-    def cell(slot: Array, s: Array) -> tuple[Array, Array]:
-        a, b, _ = Shares.of(s, kappas)
+    def cell(slot: Array, j: Array) -> tuple[Array, Array]:
+        mode = Modes(*(field[j] for field in modes))
+        a, b, _ = mode.shares(kappas)
         fits = lost[slot] * a
         variance = (fits * matmul(coupling, _whole(fits))).sum()
-        variance += Shares.of(s, kappa0).a * (noise[slot] * a).sum()
+        variance += mode.shares(kappa0).a * (noise[slot] * a).sum()
         return -2 * (lost[slot] * b).sum().real, 2 * variance.real
 
-    return over_cells(cell, jnp.arange(len(lost))[:, None], problem.spectrum, width=2 * NODES)
+    slots, places = jnp.arange(len(lost))[:, None], jnp.arange(len(modes.spectrum))
+    return over_cells(cell, slots, places, width=2 * NODES)

@@ -7,12 +7,15 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from ...core import checks
 from ...core.numerics import Values, is_traced
 from ...sources import Problem
 from ...workflows import Accumulate, Blend, Chain, Workflow
+from .. import arguments, nodes
+from ..modal import ModalProblem
 from ..stage import Moments
 from . import filters, memory, stages
 from .generations import Generations
@@ -42,41 +45,58 @@ class Lineage(eqx.Module):
         assumed_zero: a traced setting that the route needs at 0, if any.
     """
 
-    problem: Problem
+    problem: ModalProblem
     workflow: Any
     generations: Generations
     route: str = eqx.field(static=True)
     assumed_zero: str = eqx.field(static=True)
 
     @classmethod
-    def of(cls, problem: Problem, workflow: Any, n: Any, tuned: Sequence[str] = ()) -> "Lineage":
+    def of(
+        cls, problem: Problem, workflow: Any, n: Any, dtype: np.dtype, tuned: Sequence[str] = ()
+    ) -> "Lineage":
         """Check the arguments. ``tuned`` names the settings that tracers will replace."""
-        checks.instance("problem", problem, Problem)
         require_theory(workflow)
         n = checks.generation("n", n)
         if not is_traced(n):
             workflow.check(int(n.max()))
         route, assumed_zero = _route(problem, workflow, n, tuned)
+        width = nodes.WIDE if route == "linear" else nodes.NARROW
+        modal = ModalProblem.of(problem.spectrum, problem.w0, problem.sigma, dtype, width)
+        arguments.require_noise("sigma", problem.sigma, dtype)
+        arguments.require_noise("sigma0", workflow.sigma0, dtype)
+        scheduled = schedule_length(workflow)
+        steps = 1 if scheduled == math.inf else int(scheduled)
+        T0, lam0 = workflow.over("T0", steps), workflow.over("lam0", steps)
+        arguments.require_held(modal, dtype, T0=T0, lam0=lam0)
         static = route == "correlated" or any(tuned) or is_traced(problem, workflow)
-        generations = Generations.of(n, schedule_length(workflow), static and route != "linear")
-        if (held := len(generations.wanted) * problem.d) > MOST_HELD:
+        generations = Generations.of(n, scheduled, static and route != "linear")
+        if (held := len(generations.wanted) * len(modal.modes.spectrum)) > MOST_HELD:
             raise ValueError(
                 f"n has {len(generations.wanted):,} distinct values, which at d = {problem.d:,} "
                 f"would need about {48 * held / 1e9:,.0f} GB of memory: ask for fewer at a time"
             )
-        return cls(problem, workflow, generations, route, assumed_zero)
+        return cls(modal, workflow, generations, route, assumed_zero)
+
+    def work(self, cells: int) -> float:
+        """A rough count of the operations for a grid of this many cells."""
+        wanted = self.generations.wanted
+        n = math.inf if is_traced(wanted) else int(wanted[-1])
+        steps = {"linear": 0, "correlated": n**3, "distilled": n + 128 * len(wanted)}
+        return len(self.problem.modes.spectrum) * (cells + steps.get(self.route, n))
 
     def moments(self) -> Moments:
         """The wanted generators, stacked."""
-        arguments = self.problem, self.workflow, self.generations
+        inputs = self.problem, self.workflow, self.generations
         if self.route == "correlated":
-            every = memory.remembered(*arguments[:2], self.generations.length or 0)
+            every = memory.remembered(*inputs[:2], self.generations.length or 0)
             return jax.tree.map(lambda rows: rows[self.generations.wanted], every)
-        return _ROUTES[self.route](*arguments)
+        return _ROUTES[self.route](*inputs)
 
     def vouch(self, value: Array, valid: Values = True) -> Array:
         """``value``, or NaN where traced input turned out to be bad or to have no theory."""
-        valid = valid & self.problem.valid() & self.workflow.valid() & self.generations.valid
+        valid = valid & self.problem.valid & self.workflow.valid() & self.generations.valid
+        valid &= checks.non_negative.holds(self.problem.sigma) & (self.problem.modes.rank > 0)
         factor = jnp.where(valid, 1, jnp.nan).astype(value.dtype)
         if self.assumed_zero:  # NaN above 0, and so is its derivative at 0
             factor += 0 * jnp.sqrt(-getattr(self.workflow, self.assumed_zero)).sum()
@@ -130,6 +150,6 @@ def _route(problem: Problem, workflow: Any, n: Values, tuned: Sequence[str]) -> 
         return "accumulated", ""
     plain = type(workflow) is Chain and zero("lam0") and zero("real_fraction")
     if plain and schedule_length(workflow) == math.inf and not unknown("T0"):
-        d = problem.d if is_traced(problem.spectrum) else problem.rank
+        d = problem.d if is_traced(problem.spectrum) else np.count_nonzero(problem.spectrum)
         return "linear" if d < workflow.T0 else "replaced", ""
     return "replaced", ""

@@ -9,16 +9,16 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ...sources import Problem
 from ...workflows import Accumulate, at
-from ..stage import Moments, Stage, signal
+from ..modal import ModalProblem
+from ..stage import Fit, Moments
 from .contour import Contour, filtered
 from .generations import Generations, Running
 from .labels import labels
 
 
 def _label_history(
-    problem: Problem, workflow: Any, generations: Generations, A: Array, B: Array
+    problem: ModalProblem, workflow: Any, generations: Generations, A: Array, B: Array
 ) -> tuple[Array, Array]:
     """The share of the signal that each generator's labels lack, and their noise; B = 1 - A."""
 
@@ -39,37 +39,39 @@ def _label_history(
     return generations.run(step, start, lambda state: (state[0].value, state[1].value))
 
 
-def projected(problem: Problem, workflow: Any, generations: Generations) -> Moments:
+def projected(problem: ModalProblem, workflow: Any, generations: Generations) -> Moments:
     """Ridgeless generators. A projection applied twice changes nothing, so only noise builds up."""
     stage, noise = _unfiltered(problem, workflow, generations)
-    (a, b, _), gain = stage.shares(problem)
-    variance = a * a * gain * ((b * b * signal(problem)).sum() + noise[:, None])
+    (a, b, _), gain = stage.shares(problem.modes)
+    variance = a * a * gain * ((b * b * problem.modes.power).sum() + noise[:, None])
     return _moments(generations, stage, noise, b, variance)
 
 
-def distilled(problem: Problem, workflow: Any, generations: Generations) -> Moments:
+def distilled(problem: ModalProblem, workflow: Any, generations: Generations) -> Moments:
     """Generators with any ridge. The recursion runs on the nodes of a contour."""
     stage, unfiltered = _unfiltered(problem, workflow, generations)
     contour = Contour.around(generations.wanted[-1].astype(stage.T.dtype))
     B = 1 / (1 - contour.nodes)
     A = -contour.nodes * B
     lacking, noise = _label_history(problem, workflow, generations, A, B)
-    lam0 = jnp.where(stage.null, 1, workflow.lam0)
-    kappas = contour.kappas(problem.spectrum, stage.T, lam0, stage.kappa)
+    lam0 = jnp.where(stage.null, 1, workflow.lam0 / problem.unit)
+    kappas = contour.kappas(problem.modes, stage.T, lam0, stage.kappa)
     weighted = contour.weights * (B + A * lacking), contour.weights * A * noise
-    lost, variance = filtered(problem, stage.T, stage.kappa, kappas, *weighted)
+    lost, variance = filtered(problem.modes, stage.T, stage.kappa, kappas, *weighted)
     return _moments(generations, stage, unfiltered, lost, variance)
 
 
-def _unfiltered(problem: Problem, workflow: Any, generations: Generations) -> tuple[Stage, Array]:
+def _unfiltered(
+    problem: ModalProblem, workflow: Any, generations: Generations
+) -> tuple[Fit, Array]:
     """The generators' stage, and their label noise if no ridge damps it."""
-    stage = Stage.solve(problem, workflow.T0, workflow.lam0)
+    stage = Fit.solve(problem, workflow.T0, workflow.lam0)
     one = jnp.ones_like(stage.T)
     return stage, _label_history(problem, workflow, generations, one, 0 * one)[1]
 
 
 def _moments(
-    generations: Generations, stage: Stage, noise: Array, lost: Array, variance: Array
+    generations: Generations, stage: Fit, noise: Array, lost: Array, variance: Array
 ) -> Moments:
     """Put in the truth at n = 0, and the stage's two limits."""
     fitted = generations.wanted[:, None] > 0

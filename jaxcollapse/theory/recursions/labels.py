@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from jaxtyping import Array
 
-from ...sources import Problem
 from ...workflows import Blend, Chain, at
+from ..modal import ModalProblem
 
 
 class Labels(NamedTuple):
@@ -22,7 +22,7 @@ class Labels(NamedTuple):
     spread: Array
 
 
-def labels(problem: Problem, workflow: Chain | Blend, m: Array) -> Labels:
+def labels(problem: ModalProblem, workflow: Chain | Blend, m: Array) -> Labels:
     """The labels of generator ``m + 1``. A chain mixes rows; a blend mixes each row's label."""
     true, synthetic = problem.sigma**2, at(workflow.sigma0, m) ** 2
     if isinstance(workflow, Blend):

@@ -22,8 +22,9 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from ...core.numerics import matmul, poison
-from ...sources import Problem
-from ..stage import Moments, Stage, signal
+from ..modal import ModalProblem
+from ..modes import Modes
+from ..stage import Fit, Moments
 from .rows import Rows, rows_of
 
 MOST_GENERATIONS, MOST_RESPONSES = 128, 2**23  # limits on n, and on n² d
@@ -46,10 +47,10 @@ def reach(d: int) -> int:
     return min(MOST_GENERATIONS, math.isqrt(MOST_RESPONSES // d))
 
 
-def remembered(problem: Problem, workflow: Any, n: int) -> Moments:
+def remembered(problem: ModalProblem, workflow: Any, n: int) -> Moments:
     """The moments of generators 0 to ``n``; NaN where rounding has swamped them."""
     rows = rows_of(problem, workflow, max(n, 1))
-    stages = Stage.solve(problem, rows.used, workflow.over("lam0", max(n, 1)))
+    stages = Fit.solve(problem, rows.used, workflow.over("lam0", max(n, 1)))
     eps = jnp.finfo(rows.used.dtype).eps
 
     # Subsamples of about d rows amplify noise, and so rounding. A noisier twin shows by how much.
@@ -71,20 +72,20 @@ def remembered(problem: Problem, workflow: Any, n: int) -> Moments:
     return jax.tree.map(lambda x: jnp.concatenate([jnp.zeros_like(x[:1]), x]), moments)
 
 
-def _run(problem: Problem, rows: Rows, stages: Stage, jitter: Array) -> tuple[Array, ...]:
+def _run(problem: ModalProblem, rows: Rows, stages: Fit, jitter: Array) -> tuple[Array, ...]:
     """Each generator's lost share, variance, 1 - df2 / T and risk."""
 
     def step(past: History, m: Array) -> tuple[History, tuple[Array, Array]]:
-        stage = Stage(*(field[m] for field in stages))
-        (a, b, _), gain = stage.shares(problem)
-        past, overlap = _respond(past, rows, m, a, b)
+        stage = Fit(*(field[m] for field in stages))
+        (a, b, _), gain = stage.shares(problem.modes)
+        past, overlap = _respond(past, rows, m, problem.modes.number, a, b)
         slack, noise = 1 / (gain * stage.T), rows.noise + jitter * jnp.trace(past.errors) / (m + 1)
         past, variance = _fluctuate(
-            past, rows._replace(noise=noise), m, overlap, signal(problem), slack
+            past, rows._replace(noise=noise), m, overlap, problem.modes, slack
         )
         return past, (variance, slack)
 
-    n, d, kinds = len(rows.used), problem.d, rows.teachers.shape
+    n, d, kinds = len(rows.used), len(problem.modes.spectrum), rows.teachers.shape
     shapes = (n, d), (n, n, d), kinds, kinds, (n, n), (n, n)
     start = History(*(jnp.zeros(shape, rows.used.dtype) for shape in shapes))
     end, (variance, slack) = jax.lax.scan(jax.checkpoint(step), start, jnp.arange(n))
@@ -97,13 +98,15 @@ def _solve(system: Array, right: Array, transposed: bool) -> Array:
     return solve_triangular(system, right, lower=True, trans=int(transposed))
 
 
-def _respond(past: History, rows: Rows, m: Array, a: Array, b: Array) -> tuple[History, Array]:
+def _respond(
+    past: History, rows: Rows, m: Array, number: Array, a: Array, b: Array
+) -> tuple[History, Array]:
     """Generator m's mean and response; also its overlap Σ_j a_m ∂e_k/∂f_l with every response."""
     identity = jnp.eye(len(rows.used), dtype=a.dtype)
     now, count = identity[m], rows.present[m]
-    overlap, drive = matmul(past.response, a), matmul(past.feedback, rows.residual)
+    overlap, drive = matmul(past.response, number * a), matmul(past.feedback, rows.residual)
     # Where a row is labelled anew, its teachers have fitted it too, which offsets its pull.
-    echo = rows.shared * matmul(rows.teachers[:, m], past.response.sum(-1)) / count
+    echo = rows.shared * matmul(rows.teachers[:, m], matmul(past.response, number)) / count
     direct = rows.teachers[:, m] + matmul(echo[:, None], drive)[:, 0]
     system = identity + matmul(overlap, _mean(rows, drive)) / count
     gamma = _solve(system, _mean(rows, direct), transposed=True)
@@ -116,18 +119,18 @@ def _respond(past: History, rows: Rows, m: Array, a: Array, b: Array) -> tuple[H
         response=past.response.at[m].set(response),
         feedback=past.feedback.at[:, m].set(now - matmul(pull[:, None], past.feedback)[:, 0]),
     )
-    return past, overlap.at[m].set(matmul(response, a))
+    return past, overlap.at[m].set(matmul(response, number * a))
 
 
 def _fluctuate(
-    past: History, rows: Rows, m: Array, overlap: Array, power: Array, slack: Array
+    past: History, rows: Rows, m: Array, overlap: Array, modes: Modes, slack: Array
 ) -> tuple[History, Array]:
     """Generator m's covariances with all earlier ones, and its variance on each mode."""
     generation = jnp.arange(len(rows.used))
     now, so_far = generation == m, generation <= m
     response, share = past.response[m], rows.used[m] / rows.present[m]
-    carried = matmul(past.forces, response).ravel()
-    known = matmul(past.lost, power * past.lost[m])
+    carried = (modes.number * matmul(past.forces, response)).ravel()
+    known = matmul(past.lost, modes.power * past.lost[m])
     known += matmul(past.response.reshape(len(now), -1), carried)
 
     def extend(errors: Array) -> History:

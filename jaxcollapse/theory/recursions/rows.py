@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ...core.numerics import matmul
-from ...sources import Problem
 from ...workflows import Accumulate, Blend
+from ..modal import ModalProblem
 
 
 class Rows(NamedTuple):
@@ -49,7 +49,7 @@ class Rows(NamedTuple):
         return self.noise[:, m] + own - matmul(self.residual, errors[m])
 
 
-def rows_of(problem: Problem, workflow: Any, n: int) -> Rows:
+def rows_of(problem: ModalProblem, workflow: Any, n: int) -> Rows:
     """Describe the first ``n`` generators of a shared design or of ``Accumulate``."""
     T0, noise = workflow.over("T0", n), workflow.over("sigma0", n) ** 2
     true, one = problem.sigma**2, jnp.ones(1, T0.dtype)

@@ -1,0 +1,115 @@
+"""A problem as the theory holds it: condensed, and brought into the working type's range."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..core import checks
+from ..core.numerics import Tree, Values, is_traced, poison
+from .modes import Modes
+from .nodes import condense
+
+APART = 1e7  # a mode this far below κ is missed whole, to float32's rounding
+
+
+def usable(dtype: np.dtype) -> float:
+    """The least magnitude with room to compute, 5e-31 in float32. Its inverse is the most."""
+    return float(np.finfo(dtype).tiny) ** 0.8
+
+
+def out_of_range(what: str, dtype: np.dtype) -> ValueError:
+    """The error for known input that the working type cannot hold."""
+    remedy = "rescale the problem"
+    if dtype == np.float32:
+        remedy += ", or use float64 arrays with JAX_ENABLE_X64=1"
+    return ValueError(f"{what} is beyond the reach of {np.dtype(dtype).name}: {remedy}")
+
+
+class ModalProblem(NamedTuple):
+    """Everything that the theory reads of a problem.
+
+    Attributes:
+        unit: what the eigenvalues were divided by. κ is in this unit, and ridges are not.
+        floor: the value that smaller positive eigenvalues were raised to, or 0 if none was. They
+            keep their power, so a fit is still right if its κ is 0 or far above the floor.
+        valid: false where traced values were not allowed.
+    """
+
+    modes: Modes
+    sigma: Values
+    unit: Values
+    floor: Values
+    valid: Values
+
+    @classmethod
+    def of(
+        cls, spectrum: Values, w0: Values, sigma: Values, dtype: np.dtype, width: float
+    ) -> "ModalProblem":
+        """A known spectrum and ``w0`` are condensed, into panels of this width."""
+        unit, floor, valid = np.ones(()), np.zeros(()), np.array(True)
+        if is_traced(spectrum):
+            if not is_traced(w0) and abs(w0).max() > np.finfo(dtype).max:
+                raise out_of_range("w0, beside a traced spectrum,", dtype)
+            modes, valid = _each_mode(spectrum, None, w0, dtype)
+            return cls(modes, sigma, unit, floor, valid)
+
+        spectrum, least = np.asarray(spectrum, float), usable(dtype)
+        if is_traced(w0):
+            smallest, largest = spectrum[spectrum > 0].min(), spectrum.max()
+        else:
+            modes = condense(spectrum, np.asarray(w0, float), width)
+            positive = modes.spectrum[modes.spectrum > 0]
+            smallest, largest = (positive.min(), positive.max()) if len(positive) else (1, 1)
+        if smallest < APART * least or largest > 1 / (APART * least):
+            middle = max(smallest**0.5 * largest**0.5, largest * least ** (2 / 3))
+            unit = 2 ** np.round(np.log2(np.clip(middle, least, 1 / least)))
+            floor = np.array(least if smallest / unit < least else 0.0)
+            if not APART * least <= largest / unit <= 1 / (APART * least):
+                raise out_of_range("spectrum", dtype)
+
+        def held(values: Values) -> Values:
+            return np.where(values > 0, np.maximum(values / unit, floor), 0)
+
+        if is_traced(w0):
+            modes, valid = _each_mode(held(spectrum), np.sqrt(spectrum), w0, dtype)
+            return cls(modes, sigma, np.asarray(unit), floor, valid)
+        null_risk = modes.power.sum()
+        if null_risk and not least <= null_risk <= 1 / least:
+            raise out_of_range(f"the null risk of w0, {null_risk:.3g},", dtype)
+        if abs(modes.power[modes.spectrum / unit < floor]).sum() * APART > null_risk:
+            raise out_of_range("the span of spectrum", dtype)
+        modes = modes._replace(spectrum=held(modes.spectrum), centre=held(modes.centre))
+        return cls(modes, sigma, np.asarray(unit), floor, valid)
+
+    def resolved(self, kappa: Array) -> Array:
+        """κ, or NaN where it is so low that the raised eigenvalues would change the result."""
+        return poison(kappa, (kappa == 0) | (kappa >= APART * self.floor))
+
+    def unscaled(self, kappa: Array) -> Array:
+        """From the unit of κ to that of the user's ridges; NaN if the value is lost on the way."""
+        value = kappa * self.unit
+        return poison(
+            value, ((value == 0) == (kappa == 0)) & (jnp.isinf(value) == jnp.isinf(kappa))
+        )
+
+    def accept(self, result: Tree) -> Tree:
+        """A known result, unless ``resolved`` or ``unscaled`` has spoilt it."""
+        rescaled = (self.floor or self.unit != 1) and not is_traced(result)
+        if rescaled and any(np.isnan(leaf).any() for leaf in jax.tree.leaves(result)):
+            raise out_of_range("so small or large a ridge on this spectrum", self.unit.dtype)
+        return result
+
+
+@partial(jax.jit, static_argnames="dtype")
+def _each_mode(
+    spectrum: Array, root: Array | None, w0: Array, dtype: np.dtype
+) -> tuple[Modes, Array]:
+    """The modes one by one. ``root`` is that of the true spectrum, if this one was rescaled."""
+    valid = checks.non_negative.holds(spectrum).all() & checks.finite.holds(w0).all()
+    power = spectrum * w0 * w0 if root is None else (root * w0) ** 2
+    spectrum, ones = spectrum.astype(dtype), jnp.ones(len(spectrum), dtype)
+    return Modes(spectrum, ones, power.astype(dtype), spectrum, ones), valid
