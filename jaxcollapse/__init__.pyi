@@ -1,13 +1,17 @@
 from . import datasets as datasets
+from . import estimators as estimators
 from . import figures as figures
 from . import kernels as kernels
 from . import plots as plots
 from . import sampling as sampling
 from . import theory as theory
+from .core import Estimator as Estimator
 from .core import Learner as Learner
 from .core import Rademacher as Rademacher
 from .core import Schedule as Schedule
 from .core import StudentT as StudentT
+from .core import Synthetic as Synthetic
+from .core import Verifier as Verifier
 from .driver import TooLargeError as TooLargeError
 from .driver import connect as connect
 from .driver import load as load
@@ -31,4 +35,5 @@ from .theory import risk as risk
 from .workflows import Accumulate as Accumulate
 from .workflows import Blend as Blend
 from .workflows import Chain as Chain
+from .workflows import Distil as Distil
 from .workflows import Workflow as Workflow

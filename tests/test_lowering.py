@@ -1,5 +1,6 @@
 """Every compiled entry point of sampling lowers for GPU and TPU, with full-precision products."""
 
+import dataclasses
 from functools import partial
 
 import jax
@@ -8,10 +9,12 @@ import pytest
 
 import jaxcollapse as jc
 from jaxcollapse.core.numerics import cast
-from jaxcollapse.driver import simulated_optimum, simulation
+from jaxcollapse.driver import simulated_optimum
 from jaxcollapse.driver.execution import programs
 from jaxcollapse.driver.experiment import Options
 from jaxcollapse.driver.results.grid import Grid
+from jaxcollapse.driver.simulation import job_of
+from jaxcollapse.sampling.choose import choose
 from tests.driver.test_simulate import Shrink
 from tests.lowering import assert_lowers, assert_seed_lowers
 
@@ -46,17 +49,18 @@ LAMS = [0, 1e-3, 0.1, 1]
 )
 def test_the_driver(problem, chain, T, choices, routes):
     grid, options = Grid.of([0, 2], T, LAMS), Options(4, 0, precision="float32")
-    experiment = simulation.experiment(problem, chain, grid, options, platform="tpu", **choices)
-    assert [stage.route for stage in experiment.assess] == routes
-    assert_seed_lowers(experiment)
+    job = dataclasses.replace(job_of(problem, chain, grid, options, **choices), platform="tpu")
+    plan = choose(job)
+    assert [
+        getattr(half, "route", None) or half.stage.estimator.route for half in plan.assess
+    ] == routes
+    assert_seed_lowers(plan)
 
 
 def test_the_monte_carlo_descent():
-    options = Options(4, 0, precision="float32")
-    planned = simulation.experiment(POWER_LAW, CHAIN, Grid.of(1, 9, 0), options, platform="gpu")
-    descend = partial(
-        simulated_optimum._descend, 6, *cast((planned.teach, *planned.assess), np.float32)
-    )
+    job = job_of(POWER_LAW, CHAIN, Grid.of(1, 9, 0), Options(4, 0, precision="float32"))
+    teach, (assess,) = choose(dataclasses.replace(job, platform="gpu"))
+    descend = partial(simulated_optimum._descend, 6, *cast((teach, assess), np.float32))
     seeds = np.zeros((2, 2), np.uint32)
     assert_lowers(descend, np.ones(2, np.float32), programs.TEACH, programs.TEACH, seeds)
 

@@ -12,8 +12,8 @@ from .. import kernels
 from ..core import checks
 from ..core.features import as_features, name_of
 from ..driver import simulate
-from ..driver.kernel_run import checksum
 from ..driver.results import record
+from ..driver.results.inputs import checksum
 from . import files, flags, optima, setting, theory
 from .data import data_case
 from .invocation import note, together

@@ -1,7 +1,29 @@
 """What every other layer shares: checks, precision, random numbers, and the parts of a stage."""
 
+from .design import Design, Pool
+from .estimator import Estimator, Model
 from .features import Features, Gaussian, Rademacher, StudentT
-from .learner import Design, Learner
+from .learner import Learner
 from .schedule import Schedule
+from .source import Source
+from .stage import Stage, StageOptions
+from .synthetic import Synthetic
+from .verifier import Verifier
 
-__all__ = ["Design", "Features", "Gaussian", "Learner", "Rademacher", "Schedule", "StudentT"]
+__all__ = [
+    "Design",
+    "Estimator",
+    "Features",
+    "Gaussian",
+    "Learner",
+    "Model",
+    "Pool",
+    "Rademacher",
+    "Schedule",
+    "Source",
+    "Stage",
+    "StageOptions",
+    "StudentT",
+    "Synthetic",
+    "Verifier",
+]

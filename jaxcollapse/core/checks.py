@@ -1,6 +1,6 @@
 """What each argument may be. Known values are refused at once; traced ones end as NaN."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from .numerics import Values, is_traced
+
+Numbers = float | Sequence["Numbers"] | np.ndarray | np.number | jax.Array  # as users give them
+Key = int | np.integer | np.ndarray | jax.Array
 
 LARGEST_COUNT = 2**53  # float64 holds every whole number up to here
 _SHAPES = {0: "a single number", 1: "a list of numbers", 2: "a matrix"}
@@ -87,6 +90,31 @@ def instance(name: str, value: Any, kind: type) -> None:
     """An object of the expected class, which catches swapped arguments."""
     if not isinstance(value, kind):
         raise ValueError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+
+
+def labelled_rows(X: Any, y: Any, suffix: str = "") -> tuple[Values, Values]:
+    """A matrix of finite features with one finite target per row."""
+    X, y = finite(f"X{suffix}", X, (2,)), finite(f"y{suffix}", y, (1,))
+    if len(X) != len(y):
+        raise ValueError(f"y{suffix} has {len(y)} values, but X{suffix} has {len(X)} rows")
+    return X, y
+
+
+def over_modes(name: str, value: Values | None, d: int | None) -> None:
+    """Nothing, one number, or one for each of a problem's d modes. A data set (None) has none."""
+    if value is not None and d is None:
+        raise ValueError(f"{name} is given over the modes of a Problem, and a data set has none")
+    if value is not None and value.ndim and len(value) != d:
+        raise ValueError(f"{name} has {len(value)} entries, but the problem has d = {d}")
+
+
+def all_hold(owner: object, rules: Mapping[str, Rule]) -> Values:
+    """Whether each named attribute, unless it is None, keeps its rule."""
+    verdict: Values = True
+    for name, rule in rules.items():
+        if (value := getattr(owner, name)) is not None:
+            verdict = verdict & rule.holds(value).all()
+    return verdict
 
 
 def random_key(key: Any) -> jax.Array:

@@ -10,10 +10,14 @@ from . import checks
 class Gaussian:
     """Standard normal features: the paper's."""
 
+    has_fourth_moment = True
+
 
 @dataclass(frozen=True)
 class Rademacher:
     """Features that are +1 or -1 with equal probability."""
+
+    has_fourth_moment = True
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,11 @@ class StudentT:
     def __post_init__(self) -> None:
         if not checks.finite("df", self.df, (0,)) > 2:
             raise ValueError(f"df must be above 2, for a finite variance, but got {self.df}")
+
+    @property
+    def has_fourth_moment(self) -> bool:
+        """Without one, the features do not behave as Gaussian ones, and there is no theory."""
+        return self.df > 4
 
 
 Features = Gaussian | Rademacher | StudentT

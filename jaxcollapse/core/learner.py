@@ -1,112 +1,126 @@
-"""What a workflow may ask of a family of models: draw, predict, label, fit."""
+"""A source and an estimator together: what a workflow's ``step`` draws, labels and fits with."""
 
-import abc
-from typing import TYPE_CHECKING, Any
+import dataclasses
+from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from . import checks
-from .numerics import Values, is_traced
+from .design import Design, Pool
+from .estimator import Estimator, Model
+from .numerics import Values, is_traced, poison
+from .source import Source
 
-Model = Any  # a pytree of arrays: weights for a linear model, rows and coefficients for a kernel
 
+class Teacher(eqx.Module):
+    """A fitted model or, where ``is_truth`` is 1, the source's own labels.
 
-class Design(eqx.Module):
-    """The inputs of one stage. Arrays keep one shape over the generations, so some rows may pad.
-
-    Attributes:
-        X: one row per input: its features, or for a kernel its place in the data set.
-        live: false for padding, which ``fit`` ignores.
-        real: true where ``label`` keeps the true label.
-        T: the sample size, which scales the ridge.
+    A scan needs one shape for every generator, and the truth is seldom one of the estimator's
+    models. Where it is, as with linear weights on a ``Problem``, no such wrapper is used.
     """
 
-    X: Array
-    live: Bool[Array, " rows"]
-    real: Bool[Array, " rows"]
-    T: Float[Array, ""]
-
-    @classmethod
-    def of(cls, X: Array, T: Array, real_fraction: Values = 0.0) -> "Design":
-        """The first ``T`` rows of ``X``; the first ``round(real_fraction * T)`` are real."""
-        row = jnp.arange(len(X), dtype=T.dtype)
-        return cls(X, row < T, row < jnp.round(real_fraction * T), T)
-
-    def keep(self, chosen: Bool[Array, " rows"]) -> "Design":
-        """The design with only the chosen rows."""
-        live = self.live & chosen
-        return Design(self.X, live, self.real, live.sum().astype(self.T.dtype))
-
-
-class Pool(eqx.Module):
-    """Labelled rows gathered over the generations, live ones first."""
-
-    design: Design
-    labels: Float[Array, " rows"]
+    fitted: Model
+    is_truth: Int[Array, ""]
 
 
 class Learner(eqx.Module):
-    """A true distribution and a way to fit it. Linear and kernel regression each provide one.
+    """Draws rows from a source, labels them, and fits an estimator to them.
 
     Attributes:
         truth: the model that gives noiseless true labels.
-        sigma: the noise on true labels.
+        key: the estimator's randomness, new in each generation.
         capacity: the rows that a design is padded to when its size is traced.
+        width: the rows that every fit is padded to, so that all models have one shape.
     """
 
-    if TYPE_CHECKING:  # a subclass gives each as a field or as a property
+    source: Source
+    estimator: Estimator
+    truth: Model
+    key: PRNGKeyArray
+    capacity: int = eqx.field(static=True, default=0)
+    width: int = eqx.field(static=True, default=0)
 
-        @property
-        def truth(self) -> Model: ...
-        @property
-        def sigma(self) -> Array: ...
-        @property
-        def capacity(self) -> int: ...
+    @classmethod
+    def of(cls, source: Source, estimator: Estimator, key: PRNGKeyArray, capacity: int) -> Self:
+        """Models are plain weights if the truth can be one of them."""
+        plain = estimator.linear and source.weights is not None
+        truth = source.weights if plain else Teacher(None, jnp.ones((), jnp.int32))
+        return cls(source, estimator, truth, key, capacity)
 
-    @abc.abstractmethod
-    def draw(self, key: PRNGKeyArray, T: Values, real_fraction: Values = 0.0) -> Design:
-        """``T`` fresh inputs."""
+    @property
+    def sigma(self) -> Array:
+        """The noise on true labels."""
+        return self.source.sigma
 
-    @abc.abstractmethod
+    def with_key(self, key: PRNGKeyArray) -> Self:
+        """A learner whose fits are randomised anew."""
+        return dataclasses.replace(self, key=key)
+
+    def draw(
+        self, key: PRNGKeyArray, T: Values, real_fraction: Values = 0.0, spectrum: Values = None
+    ) -> Design:
+        """``T`` fresh inputs. The synthetic ones take ``spectrum``, if it is given."""
+        rows = self.capacity if is_traced(T) else checks.integer("T0", T)
+        if not rows:
+            raise ValueError("T is traced: give draw an int, or the workflow a capacity method")
+        self.source.require_rows("T0", rows)
+        T = jnp.asarray(T, self.sigma.dtype)
+        if spectrum is None:
+            return self.source.draw(key, T, real_fraction, rows)
+        return self.source.draw_shifted(key, T, real_fraction, rows, spectrum)
+
     def predict(self, model: Model, design: Design) -> Float[Array, " rows"]:
         """A model's noiseless labels."""
-
-    @abc.abstractmethod
-    def fit(self, design: Design, labels: Float[Array, " rows"], lam: Values = 0.0) -> Model:
-        """Ridge regression on the live rows, equation (5); the minimum-norm fit at λ = 0."""
-
-    def rows_for(self, T: Values) -> int:
-        """The rows of a design of size ``T``: T itself if it is known, else the capacity."""
-        if not is_traced(T):
-            return checks.integer("T", T)
-        if not self.capacity:
-            raise ValueError("T is traced: give draw an int, or the workflow a capacity method")
-        return self.capacity
-
-    def noise(self, key: PRNGKeyArray, design: Design) -> Float[Array, " rows"]:
-        """A standard normal for each row."""
-        return jax.random.normal(key, design.live.shape, self.sigma.dtype)
+        if model is self.truth or (isinstance(model, Teacher) and model.fitted is None):
+            return self.source.targets(design)
+        features = self.source.features(design)
+        if not isinstance(model, Teacher):
+            return self.estimator.predict(model, features)
+        fitted = self.estimator.predict(model.fitted, features)
+        return jnp.where(model.is_truth, self.source.targets(design), fitted)
 
     def label(
         self, key: PRNGKeyArray, design: Design, teacher: Model, sigma0: Values
     ) -> Float[Array, " rows"]:
         """The teacher's labels with noise ``sigma0``; real rows get true labels with noise σ."""
-        noise = self.noise(key, design)
-        real = self.predict(self.truth, design) + self.sigma * noise
-        return jnp.where(design.real, real, self.predict(teacher, design) + sigma0 * noise)
+        mean = jnp.where(design.real, self.source.targets(design), self.predict(teacher, design))
+        return mean + jnp.where(design.real, self.sigma, sigma0) * self.source.noise(key, design)
+
+    def fit(self, design: Design, labels: Float[Array, " rows"], lam: Values = None) -> Model:
+        """The estimator's fit to the live rows: for ridge regression, equation (5)."""
+        lam = jnp.asarray(self.estimator.default_lam if lam is None else lam, labels.dtype)
+
+        def padded(column: Array) -> Array:
+            missing = max(self.width - len(column), 0) if column.ndim else 0
+            return (
+                jnp.pad(column, [(0, missing), *[(0, 0)] * (column.ndim - 1)])
+                if missing
+                else column
+            )
+
+        design, labels = jax.tree.map(padded, (design, labels))
+        model = self.estimator.fit(self.key, self.shown(design), labels, lam)
+        model = poison_all(model, design.T >= 0)
+        return (
+            Teacher(model, jnp.zeros((), jnp.int32)) if isinstance(self.truth, Teacher) else model
+        )
+
+    def shown(self, design: Design) -> Design:
+        """The design as an estimator sees it, with features in ``X``."""
+        return design.replace(X=self.source.features(design))
 
     def empty_pool(self, like: Design, n: int) -> Pool:
         """Room for ``n`` designs of this shape."""
-        X = jnp.zeros((n * len(like.X), *like.X.shape[1:]), like.X.dtype)
-        T = jnp.zeros((), like.T.dtype)
-        return Pool(Design.of(X, T), jnp.zeros(len(X), T.dtype))
+        return self.source.empty_pool(like, n)
 
     def add(self, pool: Pool, design: Design, labels: Float[Array, " rows"]) -> Pool:
-        """The pool with a freshly drawn design and its labels appended."""
-        start = pool.design.T.astype(jnp.int32)
-        X = jax.lax.dynamic_update_slice_in_dim(pool.design.X, design.X, start, 0)
-        labels = jax.lax.dynamic_update_slice_in_dim(pool.labels, labels, start, 0)
-        return Pool(Design.of(X, pool.design.T + design.T), labels)
+        """The pool with a design's live rows and their labels appended."""
+        return self.source.add(pool, design, labels)
+
+
+def poison_all(model: Model, valid: Values) -> Model:
+    """NaN in every float of a model, where ``valid`` is false."""
+    return jax.tree.map(lambda x: poison(x, valid) if eqx.is_inexact_array(x) else x, model)

@@ -138,3 +138,13 @@ def chi_squared(key: PRNGKeyArray, dof: Float[Array, "*shape"]) -> Float[Array, 
 
     pending = jnp.where((dof >= 1) & (dof < jnp.inf), -1, 0).astype(dof.dtype)
     return jax.lax.while_loop(lambda s: (s[1] < 0).any(), attempt, (jnp.uint32(0), pending))[1]
+
+
+def bartlett(key: PRNGKeyArray, T: Array, rows: int, d: int) -> Float[Array, "rows d"]:
+    """R of a Gaussian T × d matrix's QR: χ(T - i) on the diagonal, standard normals above it."""
+    diagonal_key, upper_key = split(key)
+    dof = T - jnp.arange(rows, dtype=T.dtype)
+    diagonal = jnp.sqrt(chi_squared(diagonal_key, dof))[:, None]
+    i, j = jnp.indices((rows, d))
+    upper = white_rows(upper_key, (rows, d), T.dtype)
+    return jnp.where((j < i) | (dof < 1)[:, None], 0, jnp.where(i == j, diagonal, upper))

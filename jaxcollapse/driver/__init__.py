@@ -2,9 +2,10 @@
 
 from .execution.cluster import connect
 from .execution.memory import TooLargeError
+from .repeat import rerun
 from .results.storage import load, save, to_csv
 from .simulated_optimum import optimal_lambda_mc
-from .simulation import rerun, simulate
+from .simulation import simulate
 
 __all__ = [
     "TooLargeError",

@@ -8,8 +8,7 @@ import numpy as np
 
 from ..core import checks
 from ..core.numerics import cast
-from ..estimators.kernel_functions import Custom
-from ..sampling.kernel_seed import Setting
+from ..estimators.kernel_functions import Custom, as_kernel
 from ..sources import Data, Problem
 from ..theory.equivalent.calibration import LEAST_ROWS, EstimatedProblem, problem_from_gram
 from ..workflows import StagedWorkflow, Workflow
@@ -34,7 +33,8 @@ def estimate_problem(
         rows: how many of the pool's rows to use. Sample sizes past half of them are extrapolated.
         key: the seed that picks the rows.
     """
-    setting = Setting.checked(data, kernel, sigma)
+    checks.instance("data", data, Data)
+    kernel, sigma = as_kernel(kernel), checks.non_negative("sigma", sigma, (0,))
     rows = min(checks.integer("rows", rows), len(data.X))
     if not LEAST_ROWS <= rows <= MOST_ROWS:
         raise ValueError(
@@ -45,30 +45,37 @@ def estimate_problem(
     by_target = np.lexsort([rng.random(len(y)), y])  # even steps through it keep the target's law
     chosen = by_target[((np.arange(rows) + 0.5) * len(y) / rows).astype(int)]
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        inputs = cast((setting.kernel, np.asarray(data.X)[chosen]), np.float64)
+        inputs = cast((kernel, np.asarray(data.X)[chosen]), np.float64)
         gram = np.asarray(_gram(*inputs))
     if not np.isfinite(gram).all():
         raise ValueError("kernel overflows on this data: scale the features, or lower gamma")
-    return problem_from_gram(gram, y[chosen], setting.sigma, rng)
+    return problem_from_gram(gram, y[chosen], sigma, rng)
 
 
 def predicted_risk(
-    setting: Setting, checksum: str, chain: Workflow, grid: Grid, real_fraction: Any, largest: int
+    data: Data,
+    kernel: Any,
+    sigma: Any,
+    checksum: str,
+    chain: Workflow,
+    grid: Grid,
+    real_fraction: Any,
+    largest: int,
 ) -> Any:
     """The prediction over a grid whose fits have up to ``largest`` rows; None if there is none."""
     if not isinstance(chain, StagedWorkflow):
         return None
     rows = int(np.clip(2 * largest, ROWS, MOST_ROWS // 2))
-    name = checksum, record.describe(setting.kernel), rows
+    name = checksum, record.describe(kernel), rows
     try:
-        if name not in _estimates or isinstance(setting.kernel, Custom):  # known by its name alone
+        if name not in _estimates or isinstance(kernel, Custom):  # known by its name alone
             if len(_estimates) > 8:
                 _estimates.clear()
-            _estimates[name] = estimate_problem(setting.data, setting.kernel, 0.0, rows=rows)
+            _estimates[name] = estimate_problem(data, kernel, 0.0, rows=rows)
     except ValueError as error:
         warnings.warn(f"the run has no prediction: {error}", RuntimeWarning, stacklevel=2)
         return None
-    problem = Problem(_estimates[name].spectrum, _estimates[name].w0, setting.sigma)
+    problem = Problem(_estimates[name].spectrum, _estimates[name].w0, sigma)
     return predicted(problem, chain, grid, real_fraction)
 
 

@@ -25,12 +25,12 @@ class Experiment:
     Attributes:
         teach: takes a key, and gives the generators at ``grid.n`` as any pytree.
         assess: one for each T. Takes a key and that pytree, and gives the risk over (n, λ).
-            If it keeps its ridges in a field ``lam``, a long λ axis is run in pieces.
+            If it keeps its ridges in ``stage.lam``, a long λ axis is run in pieces.
         inputs: variables and attributes that are saved with the result. Two runs with the same
             inputs, grid, key and precision are the same run.
         theory: gives the prediction over (n, T, λ), or None. It is called under float64.
         infinite_mean: where, over (n, T, λ), the expectation is infinite.
-        infinite_variance: the same for the variance.
+        least_seeds: the seeds below which the samples cannot support an error bar.
         brief: a seed that needs little memory also needs little time, so it can be batched freely.
         nan_cause: what to tell the user if a seed gives NaN.
     """
@@ -41,7 +41,7 @@ class Experiment:
     inputs: xr.Dataset
     theory: Callable[[], Any]
     infinite_mean: Any = False
-    infinite_variance: Any = False
+    least_seeds: Any = 0
     brief: bool = False
     nan_cause: str = "a fit overflowed, or had no rows"
 

@@ -1,40 +1,47 @@
-"""Monte Carlo for linear regression."""
+"""``simulate``: Monte Carlo for any source, workflow and estimator."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import jax
 import numpy as np
 import xarray as xr
 
-from ..core import Features, Gaussian, Rademacher, Schedule, checks
-from ..core.features import as_features, name_of
+from ..core import Estimator, Features, Gaussian, StageOptions, Synthetic, Verifier, checks
+from ..core.checks import Key, Numbers
+from ..core.features import as_features
 from ..core.numerics import is_traced
-from ..sampling import tails
-from ..sampling.choose import ROUTES, Planner
-from ..sampling.exact.bidiagonal import ISOTROPIC_ROUTES
-from ..sampling.sample import chain_length
-from ..sources import Problem
+from ..estimators import Ridge
+from ..sampling.choose import choose
+from ..sampling.job import ROUTES, Job, as_source, generations, last_stage
+from ..sampling.tails import tails
+from ..sources import Data, Problem, ProblemSource
 from ..workflows import Workflow
+from .equivalent_problem import predicted_risk
 from .experiment import Experiment, Options, RunOptions
 from .prediction import predicted
-from .results import record, storage
+from .results import inputs, record
 from .results.grid import Grid
 from .run import require_room, run
 
-FEW_SEEDS = 256  # per device: fewer leave an accelerator idle during a sequential sweep
-
 
 def simulate(
-    problem: Problem,
+    problem: Problem | Data,
     chain: Workflow,
-    n: Any,
-    T: Any,
-    lam: Any,
+    n: Numbers,
+    T: Numbers,
+    lam: Numbers | Callable[[float], Numbers] | None = None,
     seeds: int = 100,
-    key: Any = 0,
+    key: Key = 0,
     method: str = "auto",
     *,
     real_fraction: float = 0.0,
+    real_weight: float | None = None,
+    synthetic: Synthetic | None = None,
+    verifier: Verifier | None = None,
+    estimator: Estimator | None = None,
+    sigma: float | None = None,
     features: Features | str = "gaussian",
     average: bool = False,
     route: str = "auto",
@@ -43,16 +50,23 @@ def simulate(
 ) -> xr.Dataset:
     """Simulate Section 3 over many seeds, for every combination of ``n``, ``T`` and ``lam``.
 
-    Each cell has the law of the literal process, seeds are independent, and within a seed all λ
-    share one data set. Seed i is the same whatever the batches, the devices and ``seeds``.
+    A seed has the joint law of the literal process: one lineage of generators teaches every T,
+    and each T has one data set for all n and λ. Seeds are independent, and seed i is the same
+    whatever the batches, the devices and ``seeds``.
 
     Args:
+        problem: a ``Problem``, or a data set from ``jc.datasets``.
         n: generations of relabelling; 0 is clean data.
         T: downstream sample sizes.
         lam: ridges from 0 to inf, a ``Schedule``, or any function from T to a list of ridges.
+            An estimator that has no ridge needs none.
         key: an integer or a JAX key.
         method: ``auto`` for the cheapest exact sampler, or ``literal`` to draw every design.
         real_fraction: the share of downstream rows that keep their true labels.
+        real_weight: their share of the loss; by default every row counts alike.
+        synthetic, verifier: how the other rows differ from real ones, and who filters them.
+        estimator: the downstream model: by default ridge, or on a data set RBF kernel ridge.
+        sigma: on a data set, the noise added to downstream and real labels; by default none.
         features: ``gaussian``, ``rademacher`` or ``student-t:DF``. The last two are always literal.
         average: take the mean over noise and chain in closed form given the design (Theorem 4.2).
         route: force the downstream solver, in place of the fastest accurate one.
@@ -61,110 +75,121 @@ def simulate(
 
     Returns:
         ``risk`` over (seed, n, T, lam), with ``risk_mean``, ``risk_stderr`` and ``theory``.
+
+    >>> import jaxcollapse as jc
+    >>> problem, chain = jc.Problem.isotropic(d=8, sigma=0.3), jc.Chain(T0=20, sigma0=0.2)
+    >>> simulate(problem, chain, n=[0, 2], T=30, lam=[1e-3, 0.1], seeds=16)["risk"].dims
+    ('seed', 'n', 'T', 'lam')
     """
     settings = Options(seeds, key, **options)
-    grid = Grid.of(n, T, lam)
+    if lam is None and getattr(estimator, "has_ridge", True):
+        raise ValueError("lam is needed: this estimator has a ridge")
+    grid = Grid.of(n, T, 0.0 if lam is None else lam)
     require_room(grid, settings)
-    choices = method, real_fraction, features, average, route, theory
-    return run(experiment(problem, chain, grid, settings, *choices), settings)
+    stage = StageOptions(
+        real_weight=real_weight, synthetic=synthetic, verifier=verifier, estimator=estimator
+    )
+    sampler: dict[str, Any] = {
+        "method": method,
+        "features": features,
+        "average": average,
+        "route": route,
+    }
+    job = job_of(problem, chain, grid, settings, real_fraction, sigma, **sampler, **stage)
+    result = run(
+        experiment(problem, job, grid, checks.choice("theory", theory, (False, True))), settings
+    )
+    _compare_with_constant(result)
+    return result
 
 
-def experiment(
-    problem: Problem,
+def job_of(
+    problem: Problem | Data,
     chain: Workflow,
     grid: Grid,
     options: Options,
+    real_fraction: float = 0.0,
+    sigma: float | None = None,
+    *,
     method: str = "auto",
-    real_fraction: Any = 0.0,
     features: Features | str = "gaussian",
     average: bool = False,
     route: str = "auto",
-    theory: bool = True,
-    platform: str | None = None,
-) -> Experiment:
-    """Check the arguments of ``simulate``, and plan one seed for a platform."""
-    checks.instance("problem", problem, Problem)
-    if is_traced(problem, chain):
+    **stage: Unpack[StageOptions],
+) -> Job:
+    """Check the arguments of ``simulate``. Its keywords become one ``Stage`` here."""
+    if is_traced(problem, chain, stage):
         raise ValueError("problem and chain must be known values: under jit, use sample_risk")
-    parts = problem.spectrum, problem.w0, problem.sigma
-    problem = Problem(*(np.asarray(part, np.float64) for part in parts))
-    chain_length(chain, grid.n, (1,))
+    if isinstance(problem, Problem):
+        problem = Problem(
+            *(np.asarray(x, np.float64) for x in (problem.spectrum, problem.w0, problem.sigma))
+        )
+    source = as_source(problem, sigma, features)
+    n = generations(chain, grid.n, (1,), source.modes)
     if not chain.valid():
         raise ValueError("chain holds a value that is not allowed")
-    real_fraction = float(checks.fraction("real_fraction", real_fraction, (0,)))
-    features = as_features(features)
+    last = last_stage(source, grid.T.astype(np.float64), grid.ridge, real_fraction, stage)
     literal = checks.choice("method", method, ("auto", "literal")) == "literal"
-    planner = Planner(
-        problem,
-        literal or features != Gaussian(),
-        features,
-        checks.choice("average", average, (False, True)),
+    return Job(
+        source,
+        chain.settled(last.estimator),
+        n,
+        last,
         options.dtype,
-        platform or jax.default_backend(),
+        literal or as_features(features) != Gaussian(),
+        checks.choice("average", average, (False, True)),
         checks.choice("route", route, ROUTES),
-        options.seeds < FEW_SEEDS * jax.device_count(),
+        jax.default_backend(),
+        -(-options.seeds // jax.device_count()),
     )
-    solves = 2 if planner.spherical(chain) else len(grid.n)
-    assess = planner.downstream(grid.T, grid.ridge, real_fraction, solves)
-    teach = planner.generators(chain, grid.n, planar=assess[0].route in ISOTROPIC_ROUTES)
-    inputs = xr.Dataset({"spectrum": ("mode", problem.spectrum), "w0": ("mode", problem.w0)})
-    inputs.attrs = {
-        "model": "linear",
-        "sigma": float(problem.sigma),
-        "chain": record.describe(chain),
-        "real_fraction": real_fraction,
-        "method": "literal" if planner.literal else "auto",
-        "features": name_of(features),
-        "average": int(average),
-        "route": route,
-    }
-    case = problem, chain, grid.n, grid.T, grid.ridge, real_fraction
 
-    def predict() -> Any:
-        return predicted(problem, chain, grid, real_fraction) if theory else None
 
-    infinite: tuple[Any, Any] = False, False
-    if features != Rademacher():  # finitely many designs have finite moments
-        averaged_chain = average and teach.sampler == "least-squares"
-        infinite = (
-            tails.diverges(tails.MEAN, *case),
-            tails.diverges(tails.VARIANCE, *case, averaged_chain),
+def experiment(problem: Problem | Data, job: Job, grid: Grid, theory: bool = True) -> Experiment:
+    """One seed's plan, with what identifies the run and what is known of its result."""
+    plan, recorded = choose(job), inputs.of(problem, job)
+    infinite_mean, least_seeds = tails(job, plan.averages_chain)
+
+    def predict() -> np.ndarray | None:
+        found = _theory(problem, job, grid, recorded) if theory else None
+        return None if found is None else np.where(infinite_mean & ~np.isnan(found), np.inf, found)
+
+    cause = job.stage.estimator.nan_cause
+    if job.dtype == np.float32:
+        cause += ", or use float64"
+    if job.stage.verifier or getattr(job.workflow, "verifier", None):
+        cause = f"the verifier kept no row, or {cause}"
+    elif job.workflow.recipe is None:
+        cause = f"a size passed the workflow's capacity, or {cause}"
+    return Experiment(grid, *plan, recorded, predict, infinite_mean, least_seeds, plan.brief, cause)
+
+
+def _theory(problem: Problem | Data, job: Job, grid: Grid, recorded: xr.Dataset) -> Any:
+    """The prediction over the grid, or None."""
+    source, stage, chain = job.source, job.stage, job.workflow
+    if isinstance(source, ProblemSource):
+        if not stage.plain or not source.law.has_fourth_moment:
+            return None
+        return predicted(source.problem, chain, grid, stage.real_fraction)
+    kernel, as_ridge = stage.estimator.as_kernel, stage.replace(estimator=Ridge())
+    if kernel is None or job.teaching is not stage.estimator or not as_ridge.plain:
+        return None
+    assert isinstance(problem, Data)
+    name, largest = recorded.attrs["data_sha256"], max(grid.T.max(), job.largest_generator)
+    chain = record.without_estimator(chain)
+    return predicted_risk(
+        problem, kernel, source.sigma, name, chain, grid, stage.real_fraction, largest
+    )
+
+
+def _compare_with_constant(result: xr.Dataset) -> None:
+    """Say so where even the best λ that was tried does worse than predicting the mean."""
+    if "constant_risk" not in result:
+        return
+    constant = float(result["constant_risk"])
+    hopeful = result["risk_mean"] - 2 * result["risk_stderr"].fillna(0)
+    if beaten := int((hopeful > constant * (1 + 1e-6)).all("lam").sum()):
+        message = (
+            f"at {beaten} of {hopeful.size // hopeful.sizes['lam']} pairs of n and T, the fit is "
+            f"worse than always predicting the mean, whose risk is {constant:.4g}"
         )
-    brief = not planner.literal and teach.sampler in (
-        "none",
-        "least-squares",
-        "mixed-least-squares",
-    )
-    return Experiment(grid, teach, assess, inputs, predict, infinite[0], infinite[1], brief)
-
-
-def rerun(saved: xr.Dataset | storage.PathLike, **changes: Any) -> xr.Dataset:
-    """Repeat a run of ``simulate`` from its result or its file, with any arguments changed.
-
-    ``rerun("run.nc", seeds=5000, out="run.nc")`` extends a file.
-    """
-    result = saved if isinstance(saved, xr.Dataset) else storage.load(saved)
-    attrs = result.attrs
-    if attrs.get("model") != "linear":
-        raise ValueError(f"saved must be a run of simulate, not of model {attrs.get('model')!r}")
-    T = np.atleast_1d(result["T"])
-    ridge = result["ridge"].values.reshape(len(T), -1)
-    lam: Any = dict(zip(T, ridge, strict=True)).__getitem__
-    if "lam" in result.coords:
-        lam = result["lam"].values
-    elif "ell" in result.coords:
-        lam = Schedule(result["ell"].values, result["ell"].attrs["scale"])
-    arguments: dict[str, Any] = {name: attrs[name] for name in _STORED} | {
-        "problem": Problem(result["spectrum"].values, result["w0"].values, attrs["sigma"]),
-        "n": result["n"].values,
-        "T": T,
-        "lam": lam,
-        "average": bool(attrs["average"]),
-        "summary": bool(attrs["summary"]),
-    }
-    if "chain" not in changes:
-        arguments["chain"] = record.restore_workflow(attrs["chain"])
-    return simulate(**arguments | changes)
-
-
-_STORED = "seeds", "key", "method", "real_fraction", "features", "route", "precision"
+        warnings.warn(message, UserWarning, stacklevel=3)

@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float
 from ..core import checks
 from ..core.numerics import Values, cast, matmul, poison, working_dtype
 from ..linalg import explicit_features, shifted_gram
-from ..sources.data import labelled_rows
 from .kernel_functions import Kernel, Rows, as_kernel
 
 BLOCK = 1024  # test rows whose kernel values exist at one time
@@ -58,7 +57,7 @@ def predict(model: Fit, X: Any) -> Float[Array, "rows ..."]:
 
 def mean_squared_error(model: Fit, X: Any, y: Any) -> Float[Array, "..."]:
     """The risk of each of a fit's columns on these rows, a block of them at a time."""
-    X, y = labelled_rows(X, y)
+    X, y = checks.labelled_rows(X, y)
     return blocked_error(model, _like(model, X), jnp.asarray(y, model.c.dtype))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array
 
 from ..core.numerics import unbatched_on_cpu
@@ -58,3 +58,6 @@ tridiagonal = _constant(lambda matrix: tuple(jax.lax.linalg.tridiagonal(matrix))
 
 # x with x L Lᵀ = b, for each row b
 cholesky_solve = jax.jit(unbatched_on_cpu(lambda L, rows: cho_solve((L, True), rows.T).T))
+
+# R⁻¹ B, for an upper triangular R
+back_substitute = jax.jit(unbatched_on_cpu(lambda R, B: solve_triangular(R, B, lower=False)))

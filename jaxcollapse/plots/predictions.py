@@ -8,7 +8,7 @@ import xarray as xr
 
 from .. import theory
 from ..driver.results.grid import CELL
-from ..driver.results.record import restore_workflow
+from ..driver.results.record import restore
 from ..sources import Problem
 from .cells import Cells
 
@@ -61,7 +61,7 @@ def _setting(result: xr.Dataset, problem: Problem | None) -> tuple[Problem, Any,
             )
         problem = Problem(result["spectrum"].values, result["w0"].values, result.attrs["sigma"])
     try:
-        chain = restore_workflow(result.attrs["chain"])
+        chain = restore(result.attrs["chain"])
     except ValueError:
         raise theory.NoTheoryError("your own workflow") from None
     return problem, chain, result.attrs["real_fraction"]

@@ -1,6 +1,8 @@
 """Where rows and true labels come from, and how risk is measured."""
 
 from .data import Data
+from .gaussian import ProblemSource
+from .pool import DataSource
 from .problem import Problem
 
-__all__ = ["Data", "Problem"]
+__all__ = ["Data", "DataSource", "Problem", "ProblemSource"]

@@ -39,17 +39,9 @@ class Data(eqx.Module):
         notes: tuple[str, ...] = (),
     ) -> None:
         self.resplit, self.centred, self.notes = resplit, centred, notes
-        self.X, self.y = labelled_rows(X, y)
-        self.X_test, self.y_test = labelled_rows(X_test, y_test, "_test")
+        self.X, self.y = checks.labelled_rows(X, y)
+        self.X_test, self.y_test = checks.labelled_rows(X_test, y_test, "_test")
         if self.X_test.shape[1] != self.X.shape[1]:
             raise ValueError(
                 f"X_test has {self.X_test.shape[1]} columns, but X has {self.X.shape[1]}"
             )
-
-
-def labelled_rows(X: Any, y: Any, suffix: str = "") -> tuple[Values, Values]:
-    """A matrix of finite features with one finite target per row."""
-    X, y = checks.finite(f"X{suffix}", X, (2,)), checks.finite(f"y{suffix}", y, (1,))
-    if len(X) != len(y):
-        raise ValueError(f"y{suffix} has {len(y)} values, but X{suffix} has {len(X)} rows")
-    return X, y

@@ -1,6 +1,11 @@
 """How each generator is made from the ones before it."""
 
-from .base import Workflow
-from .staged import Accumulate, Blend, Chain, StagedWorkflow, at
+from ..core.stage import at
+from .accumulate import Accumulate
+from .base import Recipe, Workflow
+from .blend import Blend
+from .chain import Chain
+from .distil import Distil
+from .staged import StagedWorkflow
 
-__all__ = ["Accumulate", "Blend", "Chain", "StagedWorkflow", "Workflow", "at"]
+__all__ = ["Accumulate", "Blend", "Chain", "Distil", "Recipe", "StagedWorkflow", "Workflow", "at"]

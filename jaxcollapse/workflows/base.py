@@ -1,15 +1,48 @@
 """The one loop that every workflow runs: a scan of stages."""
 
 import abc
-from typing import Any
+from typing import Any, Literal, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from ..core.learner import Learner, Model
-from ..core.numerics import Values
+from ..core import Estimator, Learner, Model, Stage
+from ..core.declarations import declaration
+from ..core.numerics import Values, is_traced
+
+
+class Recipe(NamedTuple):
+    """What a workflow does, in the terms that the exact samplers and the theory understand.
+
+    Attributes:
+        stage: every generator's stage. Its numbers may be schedules.
+        shared_design: all generators have the same rows.
+        labels: what a generator fits. ``latest`` is the stage's own labels, ``pooled`` those of
+            all stages so far, and ``distilled`` (1 - ξ) × the first labels + ξ × its teacher's
+            predictions.
+        subsample: how many rows of the pool it fits, if not all.
+        xi: ξ, which may be a schedule.
+    """
+
+    stage: Stage
+    shared_design: bool
+    labels: Literal["latest", "pooled", "distilled"] = "latest"
+    subsample: int | None = None
+    xi: Values | None = None
+
+    @property
+    def fresh(self) -> bool:
+        """Whether a generator depends on the earlier ones through its teacher alone."""
+        return self.labels == "latest" and not self.shared_design
+
+    def fitted_rows(self, n: int) -> np.ndarray:
+        """The number of different rows that generators 1 to ``n`` can fit."""
+        rows = self.stage.over(n).T
+        grows = self.labels == "pooled" and not self.shared_design
+        return np.minimum(rows.cumsum() if grows else rows, self.subsample or np.inf)
 
 
 class Workflow(eqx.Module):
@@ -28,27 +61,50 @@ class Workflow(eqx.Module):
         Generator 0 is the truth. The step runs inside a scan, so ``m`` is traced.
         """
 
-    def generators(self, key: PRNGKeyArray, learner: Learner, n: int) -> Model:
-        """Generators 0 to ``n``, equation (4), stacked along a first axis."""
+    def capacity(self, n: int) -> int:
+        """The largest traced size that ``step`` passes to ``draw``: by default, the field ``T0``.
 
-        def advance(carry: tuple[Model, Any], m: Array) -> tuple[tuple[Model, Any], Model]:
-            carry = self.step(jax.random.fold_in(key, m + 1), learner, *carry, m)
-            return carry, carry[0]
+        Known sizes need no bound. A traced one above it makes the fit NaN.
+        """
+        T0 = getattr(self, "T0", 0)
+        return 0 if is_traced(T0) else int(np.max(np.ravel(T0)[: max(n, 1)]))
 
-        first = jax.tree.map(lambda leaf: leaf[None], learner.truth)
+    def generators(
+        self, key: PRNGKeyArray, learner: Learner, n: int, kept: Int[Array, " k"]
+    ) -> Model:
+        """Equation (4) for ``n`` generations. Those in ``kept``, which rises, are stacked."""
+
+        def advance(carry: tuple[Model, Any, Model], m: Array) -> tuple[tuple, None]:
+            teacher, memory, stack = carry
+            own = jax.random.fold_in(key, m + 1)
+            fitting = learner.with_key(jax.random.fold_in(learner.key, m))
+            model, memory = self.step(own, fitting, teacher, memory, m)
+            slot = (kept <= m).sum()  # rewritten until its generation comes
+            stack = jax.tree.map(lambda rows, x: rows.at[slot].set(x, mode="drop"), stack, model)
+            return (model, memory, stack), None
+
+        stack = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(kept), *x.shape)), learner.truth)
         if n == 0:
-            return first
-        memory = self.start(jax.random.fold_in(key, 0), learner, n)
-        _, rest = jax.lax.scan(advance, (learner.truth, memory), jnp.arange(n, dtype=jnp.int32))
-        return jax.tree.map(lambda *parts: jnp.concatenate(parts), first, rest)
+            return stack
+        start = learner.truth, self.start(jax.random.fold_in(key, 0), learner, n), stack
+        return jax.lax.scan(advance, start, jnp.arange(n, dtype=jnp.int32))[0][2]
 
-    def check(self, n: int, *, sampled: bool = False) -> None:
+    @declaration
+    def recipe(self) -> Recipe | None:
+        """What ``step`` does. Without one, a workflow has no theory, and is sampled literally."""
+        return None
+
+    def estimator_given(self, downstream: Estimator) -> Estimator:
+        """What the generators fit, given what the downstream stage does."""
+        return downstream
+
+    def settled(self, downstream: Estimator, lam0: float | None = None) -> Self:
+        """The workflow with its defaults filled in; ``lam0`` replaces the estimator's default."""
+        return self
+
+    def check(self, n: int, d: int | None = None, *, sampled: bool = False) -> None:
         """Raise ValueError unless ``n`` generations can be predicted or, if asked, sampled."""
 
     def valid(self) -> Values:
         """Whether every value is allowed; for traced values, which could not be refused."""
         return True
-
-    def capacity(self, n: int) -> int:
-        """The largest traced size that ``step`` passes to ``draw``. Known sizes need no bound."""
-        return 0

@@ -1,205 +1,122 @@
-"""The paper's chain, and the remedies for its collapse. Each ``step`` is the literal process."""
+"""What the built-in workflows share: the settings of a stage, each a number or a schedule."""
 
+import copy
 import dataclasses
 from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from ..core import checks
-from ..core.learner import Design, Learner, Model
-from ..core.numerics import Values, is_traced
-from ..core.subsets import partial_shuffle
+from ..core import Design, Estimator, Learner, Model, Stage, Synthetic, Verifier, checks
+from ..core.checks import Numbers
+from ..core.numerics import Values
+from ..core.stage import Parts, check_parts, over
+from ..estimators import Ridge
 from .base import Workflow
 
 
-def at(setting: Values, m: Values) -> Values:
-    """A setting's value for generator ``m + 1``, whether it is one number or a schedule."""
-    if setting.ndim == 0:
-        return setting
-    return (jnp.asarray(setting) if is_traced(m) else setting)[m]
-
-
 class StagedWorkflow(Workflow):
-    """A workflow whose generators are ridge fits, with T0 new labels each.
+    """A workflow whose generators are stages with T0 new labels each.
 
     Every numeric setting is one number, or a schedule with one value per generation (Remark 3.1).
+
+    Attributes:
+        lam0_given: false while ``lam0`` stands for the estimator's default.
+        allowed: the rule for each numeric setting.
     """
 
     T0: Values
     sigma0: Values
     lam0: Values
+    synthetic: Synthetic | None
+    verifier: Verifier | None
+    estimator: Estimator | None
     shared_design: bool = eqx.field(static=True)
+    lam0_given: bool = eqx.field(static=True, init=False, repr=False)
 
-    rules: ClassVar[dict[str, checks.Rule]] = {
+    allowed: ClassVar[dict[str, checks.Rule]] = {
         "T0": checks.size,
         "sigma0": checks.non_negative,
         "lam0": checks.penalty,
     }
 
-    def _set(self, shared_design: bool, **settings: Any) -> None:
+    def _set(self, shared_design: bool, parts: Parts, **numbers: Numbers | None) -> None:
+        check_parts(parts)
+        self.synthetic, self.verifier = parts.get("synthetic"), parts.get("verifier")
+        self.estimator = parts.get("estimator")
         self.shared_design = checks.choice("shared_design", shared_design, (False, True))
-        for name, value in settings.items():
-            setattr(self, name, self.rules[name](name, value, (0, 1)))
+        self.lam0_given = numbers["lam0"] is not None
+        for name, value in (numbers if self.lam0_given else numbers | {"lam0": 0.0}).items():
+            absent = value is None and name == "real_weight"
+            setattr(self, name, None if absent else self.allowed[name](name, value, (0, 1)))
             if shared_design and name in ("T0", "real_fraction") and getattr(self, name).ndim:
                 raise ValueError(f"{name} must be a single number when shared_design is set")
 
+    @property
+    def rules(self) -> dict[str, checks.Rule]:
+        """The rule for each numeric setting that is in use."""
+        return {k: rule for k, rule in self.allowed.items() if getattr(self, k) is not None}
+
+    @property
+    def stage(self) -> Stage:
+        """Every generator's stage. Its numbers may be schedules."""
+        estimator = self.estimator_given(Ridge())
+        parts: dict[str, Any] = {"synthetic": self.synthetic, "verifier": self.verifier}
+        return Stage(
+            self.T0, self.lam0, self.sigma0, estimator, np.zeros((), self.T0.dtype), **parts
+        )
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed."""
+        if not self.lam0_given:
+            changes.setdefault("lam0", None)
         return dataclasses.replace(self, **changes)
 
     def over(self, name: str, n: int) -> Values:
         """A setting's values for generators 1 to ``n``."""
-        setting = getattr(self, name)
-        return setting[:n] if setting.ndim else setting[None].repeat(n)
+        return over(getattr(self, name), n)
 
-    def check(self, n: int, *, sampled: bool = False) -> None:
+    def estimator_given(self, downstream: Estimator) -> Estimator:
+        return downstream if self.estimator is None else self.estimator
+
+    def settled(self, downstream: Estimator, lam0: float | None = None) -> Self:
+        estimator, settled = self.estimator_given(downstream), copy.copy(self)
+        default = estimator.default_lam if lam0 is None else lam0
+        changes: dict[str, Any] = {} if downstream.is_ridge else {"estimator": estimator}
+        if not self.lam0_given:
+            changes |= {"lam0": self.lam0 + default, "lam0_given": True}
+        for name, value in changes.items():  # a subclass may have a constructor of its own
+            object.__setattr__(settled, name, value)
+        return settled
+
+    def check(self, n: int, d: int | None = None, *, sampled: bool = False) -> None:
         for name in self.rules:
             setting = getattr(self, name)
             if setting.ndim and len(setting) < n:
                 raise ValueError(f"{name} is a schedule of {len(setting)} values, but n is {n}")
         if sampled:
             checks.count("T0", self.T0)
+        if not self.stage.plain:
+            self.stage.over(n).check(d, sampled=sampled)
 
     def valid(self) -> Values:
-        verdict = True
-        for name, rule in self.rules.items():
-            verdict = verdict & rule.holds(getattr(self, name)).all()
-        return verdict
-
-    def capacity(self, n: int) -> int:
-        T0 = checks.concrete("T0", self.T0)
-        return int(np.max(T0[:n] if T0.ndim else T0, initial=1))
+        return checks.all_hold(self, self.rules) & self.stage.valid()
 
     def start(self, key: PRNGKeyArray, learner: Learner, n: int) -> Any:
-        return self._draw(key, learner, 0) if self.shared_design else None
-
-    def _draw(self, key: PRNGKeyArray, learner: Learner, m: Values) -> Design:
-        return learner.draw(key, at(self.T0, m))
-
-
-class Chain(StagedWorkflow):
-    """Section 3: each generator is fitted on the labels of the one before it.
-
-    Args:
-        T0: rows per generator. Below d, a ridgeless generator is the minimum-norm fit.
-        sigma0: the standard deviation of the noise on synthetic labels.
-        lam0: the generators' ridge.
-        real_fraction: the share of rows that keep true labels, with the problem's noise σ.
-        shared_design: reuse one X for every generator. With ``sigma0=0`` and ``lam0 > 0`` this
-            is self-distillation.
-    """
-
-    real_fraction: Values
-
-    rules: ClassVar = StagedWorkflow.rules | {"real_fraction": checks.fraction}
-
-    def __init__(
-        self,
-        T0: Any,
-        sigma0: Any,
-        lam0: Any = 0.0,
-        *,
-        real_fraction: Any = 0.0,
-        shared_design: bool = False,
-    ) -> None:
-        self._set(shared_design, T0=T0, sigma0=sigma0, lam0=lam0, real_fraction=real_fraction)
-
-    def _draw(self, key: PRNGKeyArray, learner: Learner, m: Values) -> Design:
-        return learner.draw(key, at(self.T0, m), at(self.real_fraction, m))
+        return self.stage.at(0).draw(key, learner) if self.shared_design else None
 
     def step(
         self, key: PRNGKeyArray, learner: Learner, teacher: Model, memory: Any, m: Array
     ) -> tuple[Model, Any]:
-        rows, noise = jax.random.split(key)
-        design = memory if self.shared_design else self._draw(rows, learner, m)
-        labels = learner.label(noise, design, teacher, at(self.sigma0, m))
-        return learner.fit(design, labels, at(self.lam0, m)), memory
+        design, labels = self._labelled(key, learner, teacher, memory, m)
+        return learner.fit(design, labels, self.stage.at(m).lam), memory
 
-
-class Blend(StagedWorkflow):
-    """Each generator fits weight × fresh real labels + (1 - weight) × synthetic labels.
-
-    Both labels belong to the same rows; the real ones have noise σ and the synthetic ones σ0.
-    After He, Xu and Cheng, arXiv:2502.18049. The other arguments are those of ``Chain``.
-    """
-
-    weight: Values
-
-    rules: ClassVar = StagedWorkflow.rules | {"weight": checks.fraction}
-
-    def __init__(
-        self, T0: Any, sigma0: Any, weight: Any, lam0: Any = 0.0, *, shared_design: bool = False
-    ) -> None:
-        self._set(shared_design, T0=T0, sigma0=sigma0, weight=weight, lam0=lam0)
-
-    def step(
-        self, key: PRNGKeyArray, learner: Learner, teacher: Model, memory: Any, m: Array
-    ) -> tuple[Model, Any]:
-        rows, real_noise, synthetic_noise = jax.random.split(key, 3)
-        design = memory if self.shared_design else self._draw(rows, learner, m)
-        real = learner.label(real_noise, design, learner.truth, learner.sigma)
-        synthetic = learner.label(synthetic_noise, design, teacher, at(self.sigma0, m))
-        weight = at(self.weight, m)
-        labels = weight * real + (1 - weight) * synthetic
-        return learner.fit(design, labels, at(self.lam0, m)), memory
-
-
-class Accumulate(StagedWorkflow):
-    """Each generation adds T0 labels to a pool, and the next generator fits the whole pool.
-
-    After Gerstgrasser et al., arXiv:2404.01413. The first labels are the truth's, with noise σ0.
-
-    Args:
-        shared_design: every generation labels the same X, in place of fresh rows.
-        subsample: fit on this many rows, drawn anew from the pool for each generator, or on the
-            whole pool while it is smaller. It needs fresh designs.
-    """
-
-    subsample: int | None = eqx.field(static=True)
-
-    def __init__(
-        self,
-        T0: Any,
-        sigma0: Any,
-        lam0: Any = 0.0,
-        *,
-        shared_design: bool = False,
-        subsample: int | None = None,
-    ) -> None:
-        self._set(shared_design, T0=T0, sigma0=sigma0, lam0=lam0)
-        self.subsample = None if subsample is None else checks.integer("subsample", subsample)
-        if shared_design and subsample is not None:
-            raise ValueError("subsample needs fresh designs: leave shared_design unset")
-
-    def start(self, key: PRNGKeyArray, learner: Learner, n: int) -> Any:
-        if self.shared_design:
-            design = self._draw(key, learner, 0)
-            return design, jnp.zeros(design.live.shape, learner.sigma.dtype)
-        like = jax.eval_shape(lambda m: self._draw(key, learner, m), jnp.int32(0))
-        pool = learner.empty_pool(like, n)
-        return pool, jnp.arange(len(pool.labels) if self.subsample else 0, dtype=jnp.int32)
-
-    def step(
-        self, key: PRNGKeyArray, learner: Learner, teacher: Model, memory: Any, m: Array
-    ) -> tuple[Model, Any]:
-        rows, noise, subset = jax.random.split(key, 3)
-        sigma0, lam0 = at(self.sigma0, m), at(self.lam0, m)
-        if self.shared_design:  # fitting copies of X is fitting X to the mean of their labels
-            design, mean = memory
-            labels = learner.label(noise, design, teacher, sigma0)
-            mean += (labels - mean) / (m + 1).astype(mean.dtype)
-            return learner.fit(design, mean, lam0), (design, mean)
-        pool, order = memory
-        design = self._draw(rows, learner, m)
-        pool = learner.add(pool, design, learner.label(noise, design, teacher, sigma0))
-        design, labels = pool.design, pool.labels
-        if self.subsample:
-            size = min(self.subsample, len(order))
-            order = partial_shuffle(subset, order, design.T.astype(jnp.int32), size)
-            design = Design.of(design.X[order[:size]], jnp.minimum(design.T, size))
-            labels = labels[order[:size]]
-        return learner.fit(design, labels, lam0), (pool, order)
+    def _labelled(
+        self, key: PRNGKeyArray, learner: Learner, teacher: Model, shared: Design | None, m: Array
+    ) -> tuple[Design, Array]:
+        """The rows of generator ``m + 1``, which are fresh unless ``shared``, and their labels."""
+        stage = self.stage.at(m)
+        design = stage.draw(jax.random.split(key)[0], learner) if shared is None else shared
+        return stage.label(key, learner, design, teacher)

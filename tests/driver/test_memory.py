@@ -112,20 +112,24 @@ class Draw(eqx.Module):
         return jax.random.key_data(key)[:1] / 2.0**32
 
 
+class Ridges(eqx.Module):
+    lam: np.ndarray
+
+
 class Wide(eqx.Module):
     """Needs 0.8 MB for each λ, which the compiler can fuse away if it is not ``sorted``."""
 
-    lam: np.ndarray
+    stage: Ridges
     sorted: bool = eqx.field(static=True)
 
     def __call__(self, key, teachers):
-        table = self.lam[:, None] * jnp.arange(10.0**5) + jax.random.key_data(key)[0]
+        table = self.stage.lam[:, None] * jnp.arange(10.0**5) + jax.random.key_data(key)[0]
         return teachers[:, None] * (jnp.sort(table) if self.sorted else table)[:, 7]
 
 
 def wide(ridges, sorted, **options):
     grid = Grid.of(0, [1, 2], np.arange(ridges))
-    assess = [Wide(ridge, sorted) for ridge in grid.ridge]
+    assess = [Wide(Ridges(ridge), sorted) for ridge in grid.ridge]
     return run(
         Experiment(grid, Draw(), assess, xr.Dataset(), lambda: None), Options(2, 0, **options)
     )

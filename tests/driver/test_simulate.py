@@ -12,9 +12,9 @@ from tests.driver.case import CHAIN, PROBLEM, simulate
 
 
 def plan(problem, chain, n, T, lam, seeds=16, **choices):
-    options = Options(seeds, 0)
-    experiment = simulation.experiment(problem, chain, Grid.of(n, T, lam), options, **choices)
-    return experiment, engine.Engine(experiment, options)
+    options, grid = Options(seeds, 0), Grid.of(n, T, lam)
+    job = simulation.job_of(problem, chain, grid, options, **choices)
+    return simulation.experiment(problem, job, grid), options
 
 
 def test_the_layout():
@@ -96,9 +96,9 @@ def test_infinite_moments_are_reported_and_the_samples_stay():
     ],
 )
 def test_generators_hand_down_infinite_moments(chain, mean, variance):
-    grid = Grid.of(range(4), 100, [0.1, np.inf])
-    experiment = simulation.experiment(PROBLEM, chain, grid, Options(1, 0))
-    for flags, want in (experiment.infinite_mean, mean), (experiment.infinite_variance, variance):
+    experiment, _ = plan(PROBLEM, chain, range(4), 100, [0.1, np.inf])
+    endless = experiment.least_seeds == np.inf
+    for flags, want in (experiment.infinite_mean, mean), (endless, variance):
         assert list(np.flatnonzero(flags[:, 0, 0])) == want
         assert not flags[:, 0, 1].any()
 
@@ -106,10 +106,7 @@ def test_generators_hand_down_infinite_moments(chain, mean, variance):
 def test_isotropy_is_seen_in_the_values():
     rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((50, 50)))[0][:, :40]
     problem = jc.Problem.from_covariance(3 * rotation @ rotation.T, np.ones(50), 0.1)
-    grid = Grid.of(1, 100, 0.1)
-    assert (
-        simulation.experiment(problem, CHAIN, grid, Options(1, 0)).assess[0].route == "bidiagonal"
-    )
+    assert plan(problem, CHAIN, 1, 100, 0.1)[0].assess[0].route == "bidiagonal"
 
 
 @pytest.mark.parametrize(
@@ -121,9 +118,8 @@ def test_isotropy_is_seen_in_the_values():
     ],
 )
 def test_large_jobs_need_little_memory(problem, chain, T, method):
-    assert (
-        plan(problem, chain, range(11), T, np.logspace(-6, 1, 8), method=method)[1].per_seed < 1e9
-    )
+    planned = plan(problem, chain, range(11), T, np.logspace(-6, 1, 8), method=method)
+    assert engine.Engine(*planned).per_seed < 1e9
 
 
 def test_what_cannot_fit_is_refused_with_its_need():
@@ -224,3 +220,28 @@ def test_a_short_schedule_is_named():
 def test_float32_refuses_what_it_cannot_hold():
     with pytest.raises(ValueError, match=r"^precision "):
         simulate(problem=jc.Problem([1, 1e-50], [1, 1], 0.1), precision="float32")
+
+
+def test_a_rerun_at_a_new_T_asks_for_the_function_that_gave_lam():
+    with pytest.raises(ValueError, match=r"^lam was a function.*T = 9"):
+        jc.rerun(simulate(lam=lambda T: [1 / T, 0.1]), T=9)
+
+
+@pytest.mark.parametrize(
+    ("stage", "message"),
+    [
+        ({"real_weight": 0.5}, "real_weight is above 0, but"),
+        ({"real_weight": 0.5, "real_fraction": 0.1}, "real_weight is above 0, but"),
+        ({"real_weight": 0.5, "real_fraction": 1.0}, "real_weight is below 1, but"),
+        ({"synthetic": jc.Synthetic(spectrum=[1, 2])}, "synthetic.spectrum has 2 entries"),
+        ({"chain": jc.Chain(20, 0.2, verifier=jc.Verifier(1e-9))}, "verifier keeps nothing"),
+        ({"verifier": jc.Verifier(1, bias=[1, 2])}, "verifier.bias has 2 entries"),
+        ({"estimator": "forest"}, "estimator must be"),
+        ({"sigma": 0.1}, "sigma goes with a data set"),
+        ({"synthetic": jc.Synthetic(shift=1), "average": True}, "average needs plain ridge"),
+        ({"lam": None}, "lam is needed"),
+    ],
+)
+def test_a_stage_that_cannot_be_is_refused_by_name(stage, message):
+    with pytest.raises(ValueError, match=f"^{message}"):
+        simulate(**stage)

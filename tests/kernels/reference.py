@@ -4,11 +4,11 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.metrics.pairwise import rbf_kernel
 
-from jaxcollapse.datasets import from_arrays
+from jaxcollapse.datasets import Data, from_arrays
 
 _X, _digit = load_digits(return_X_y=True)
-DIGITS = from_arrays(_X, _digit % 2, scaling="overall")
-SMALL = from_arrays(DIGITS.X[:300], DIGITS.y[:300], DIGITS.X_test[:100], DIGITS.y_test[:100])
+DIGITS = from_arrays(_X, _digit % 2, scaling="overall", center=False)
+SMALL = Data(DIGITS.X[:300], DIGITS.y[:300], DIGITS.X_test[:100], DIGITS.y_test[:100])
 GAMMA = 0.01
 _GRAM = rbf_kernel(np.r_[SMALL.X, SMALL.X_test], SMALL.X, gamma=GAMMA)
 

@@ -7,9 +7,11 @@ import xarray as xr
 from sklearn.kernel_ridge import KernelRidge
 
 import jaxcollapse as jc
-from jaxcollapse.driver.kernel_run import _capacities
+from jaxcollapse.driver.experiment import Options
 from jaxcollapse.driver.results.grid import Grid
+from jaxcollapse.driver.simulation import job_of
 from jaxcollapse.kernels import RBF, simulate
+from jaxcollapse.sampling.choose import capacities
 from tests.kernels.reference import GAMMA, SMALL, assert_same_mean, literal_risk
 
 CHAIN = {"T0": 24, "sigma0": 0.6, "lam0": 2e-3}
@@ -75,8 +77,9 @@ def test_a_function_as_kernel_in_float32_on_the_whole_pool():
 
 def test_nearby_sizes_share_a_program_while_that_is_cheap():
     grid = Grid.of(0, [1, 3, 10, 30, 100, 300], 1.0)
-    assert set(_capacities(grid, SMALL, 24, seeds=10).values()) == {300}
-    assert all(rows == T for T, rows in _capacities(grid, SMALL, 24, seeds=10**9).items())
+    few, many = (job_of(SMALL, jc.Chain(**CHAIN), grid, Options(seeds, 0)) for seeds in (10, 10**9))
+    assert set(capacities(few)) == {300}
+    assert capacities(many) == grid.T.tolist()
 
 
 @pytest.mark.parametrize(
@@ -86,3 +89,34 @@ def test_nearby_sizes_share_a_program_while_that_is_cheap():
 def test_bad_input_is_named(changes, cause):
     with pytest.raises(ValueError, match=cause):
         run(**changes)
+
+
+def test_each_seed_draws_its_own_split_and_centres_by_its_own_pool():
+    """At λ = inf the fit is the pool's mean, whose risk over all splits has a closed form."""
+    parts = SMALL.X, SMALL.y + 1000, SMALL.X_test, SMALL.y_test + 1000
+    result = run(data=jc.datasets.Data(*parts, resplit=True, centred=True), seeds=400)
+    null, rng, y = (
+        result.sel(lam=np.inf, n=0, T=20),
+        np.random.default_rng(0),
+        np.r_[parts[1], parts[3]],
+    )
+    splits = [np.split(rng.permutation(y), [len(SMALL.y)]) for _ in range(4000)]
+    expected = np.array([np.mean((held - pool.mean()) ** 2) for pool, held in splits])
+    assert_same_mean(null["risk"].values, expected)
+    assert null["risk"].std() == pytest.approx(expected.std(), rel=0.25)
+    assert abs(result["constant_risk"] - expected.mean()) < 4 * expected.std() / 4000**0.5
+    np.testing.assert_allclose(result["risk"].sel(lam=np.inf, n=3, T=40), null["risk"], rtol=1e-12)
+
+
+def test_a_fit_that_loses_to_the_constant_predictor_is_reported():
+    with pytest.warns(UserWarning, match="worse than always predicting the mean"):
+        run(sigma=30.0)
+
+
+def test_a_first_call_with_defaults_gives_an_answer():
+    X = np.random.default_rng(0).standard_normal((200, 2))
+    data = jc.datasets.from_arrays(X, np.sin(X[:, 0]))
+    result = jc.simulate(data, jc.Chain(100, 0.1), n=2, T=50, lam=1e-3, seeds=2, theory=False)
+    assert (result["risk"] < result["constant_risk"]).all()
+    assert json.loads(result.attrs["chain"])["lam0"] == 1e-3
+    assert jc.rerun(result, problem=data, theory=False).identical(result)

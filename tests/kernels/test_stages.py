@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -6,10 +8,10 @@ from sklearn.kernel_ridge import KernelRidge
 import jaxcollapse as jc
 from jaxcollapse.core.numerics import cast
 from jaxcollapse.driver.experiment import Options
-from jaxcollapse.driver.kernel_run import experiment
 from jaxcollapse.driver.results.grid import Grid
+from jaxcollapse.driver.simulation import job_of
 from jaxcollapse.kernels import RBF, Polynomial, predict, relabel, sample_risk
-from jaxcollapse.sampling.kernel_seed import Assess, Setting, Teach
+from jaxcollapse.sampling.choose import choose
 from tests.kernels.reference import GAMMA, SMALL, assert_same_mean, literal_risk
 from tests.lowering import assert_lowers, assert_seed_lowers
 
@@ -19,7 +21,6 @@ KERNEL = RBF(GAMMA)
 GENERATORS = {"T0": 24, "sigma0": 0.6, "lam0": 2e-3}
 DOWNSTREAM = {"T": 40, "lam": 3e-3, "sigma": 0.2}
 CHAIN = jc.Chain([24] * 3, 0.6, 2e-3)  # a schedule, so that its variants share one program
-SETTING = Setting.checked(SMALL, KERNEL, DOWNSTREAM["sigma"])
 
 
 class MeanOfTwo(jc.Workflow):
@@ -42,9 +43,13 @@ def over_seeds(stage, *inputs):
 
 def simulated(workflow, n, real_fraction=0.0, capacity=48):
     upstream, downstream = jax.random.split(jax.random.key(0), (2, 300))
-    teachers = over_seeds(cast(Teach(SETTING, workflow, n), float), upstream)
-    sizes = np.array(40.0), np.array([DOWNSTREAM["lam"]]), np.array(real_fraction)
-    assess = cast(Assess(SETTING, *sizes, capacity), float)
+    grid, stage = (
+        Grid.of(n, 40, DOWNSTREAM["lam"]),
+        {"estimator": jc.estimators.KernelRidge(KERNEL)},
+    )
+    job = job_of(SMALL, workflow, grid, Options(1, 0), real_fraction, DOWNSTREAM["sigma"], **stage)
+    teach, (assess,) = cast(choose(job), float)
+    teachers, assess = over_seeds(teach, upstream), dataclasses.replace(assess, capacity=capacity)
     return over_seeds(assess, downstream, teachers)[:, 0, 0]
 
 
@@ -119,7 +124,7 @@ def test_it_lowers_for_accelerators_in_full_precision():
 
     assert_lowers(jax.vmap(risks), jax.random.split(jax.random.key(0)))
     options = Options(4, 0, precision="float32")
-    assert_seed_lowers(experiment(SETTING, CHAIN, Grid.of([0, 2], 9, [0.0, 0.1]), options))
+    assert_seed_lowers(choose(job_of(SMALL, CHAIN, Grid.of([0, 2], 9, [0.0, 0.1]), options)))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tests import literal
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 SEEDS = 3000
-GRID = {"n": [0, 1, 3], "T": [1, 3, 6, 7, 40], "lam": [0.0, 1e-9, 1e-2, 1.0]}
+GRID = {"n": [0, 2, 3], "T": [1, 3, 6, 7, 40], "lam": [0.0, 1e-9, 1e-2, 1.0]}
 W0 = np.array([0.3, -0.9, 0.5, 0.1, 0.7, -0.4])
 ISOTROPIC = jc.Problem(np.full(6, 2.5), W0, 0.4)
 UNSORTED = jc.Problem([0.1, 3.0, 0.02, 1.0, 1e-3, 0.5], W0, 0.4)
@@ -19,9 +19,9 @@ SINGULAR = jc.Problem([0.1, 0, 3.0, 0.02, 1.0, 0, 1e-3, 0.5], np.arange(8) / 8, 
 def check(problem, kind, settings, grid=GRID, **options):
     workflow = getattr(jc, kind)(**settings)
     got = jc.simulate(problem, workflow, **grid, seeds=SEEDS, key=3, theory=False, **options)
-    shared = {name: options[name] for name in ("real_fraction", "features") if name in options}
+    shared = {name: value for name, value in options.items() if name not in ("method", "route")}
     want = literal.risks(problem, kind, settings, **grid, seeds=SEEDS, **shared)
-    literal.assert_same_law(got["risk"].values, want)
+    literal.assert_same_joint_law(got["risk"].values, want)
 
 
 @pytest.mark.parametrize("problem", [ISOTROPIC, UNSORTED], ids=["isotropic", "unsorted"])
@@ -55,6 +55,7 @@ def test_fresh_designs(problem, kind, settings):
         ("Blend", {"T0": 8, "sigma0": 0.9, "weight": 0.3, "shared_design": True}),
         ("Accumulate", {"T0": 8, "sigma0": 0.6, "shared_design": True}),
         ("Accumulate", {"T0": 4, "sigma0": 0.6, "lam0": 0.1, "shared_design": True}),
+        ("Distil", {"T0": 5, "sigma0": 0.6, "xi": [9, -0.7, 1.6], "lam0": 0.3}),
         ("Accumulate", {"T0": [2, 3, 9], "sigma0": 0.6}),
         ("Accumulate", {"T0": [5, 9, 4], "sigma0": 0.6, "subsample": 8}),
     ],
@@ -75,6 +76,70 @@ def test_degenerate_problems(problem):
 def test_no_signal_and_one_feature():
     check(jc.Problem(np.ones(6), 0 * W0, 0.4), "Chain", {"T0": 3, "sigma0": 0.3})
     check(jc.Problem([2.0], [0.7], 0.4), "Chain", {"T0": 1, "sigma0": 0.3, "lam0": 0.1})
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("Chain", {"T0": 40, "sigma0": 0.5}),
+        ("Chain", {"T0": 33, "sigma0": 0.5, "shared_design": True}),
+        ("Chain", {"T0": 40, "sigma0": 0.9, "real_fraction": 0.2}),
+        ("Chain", {"T0": 25, "sigma0": 0.3, "lam0": 0.05}),
+    ],
+)
+@pytest.mark.slow
+def test_lineages_in_more_dimensions_than_generations(kind, settings):
+    """There the errors are compact, and most generations are skipped."""
+    grid = {"n": [5, 1, 4, 2], "T": [20, 200, 300], "lam": [0.03, 0.3]}
+    check(jc.Problem.isotropic(32, 0.1), kind, settings, grid)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize(
+    "more", [{"shared_design": True}, {"real_fraction": 0.4}, {"lam0": 0.1}], ids=str
+)
+def test_lineages_with_more_generations_than_dimensions(d, more):
+    grid = {"n": [0, 1, 2, 4, 5], "T": [20, 30], "lam": [0.3]}
+    check(jc.Problem.isotropic(d, 0.1), "Chain", {"T0": 8, "sigma0": 0.9} | more, grid)
+
+
+def test_a_seed_is_a_trajectory():
+    """The literal process falls in 30% of its steps, which are uncorrelated."""
+    job = jc.Problem.isotropic(20, 0.1), jc.Chain(40, 0.2), range(61), 200, 1e-3
+    steps = jc.simulate(*job, seeds=256, theory=False)["risk"].diff("n").values[:, :, 0, 0]
+    assert 0.27 < (steps < 0).mean() < 0.33
+    assert abs(np.corrcoef(steps[:, 1:].ravel(), steps[:, :-1].ravel())[0, 1]) < 0.04
+
+
+SHIFTED = jc.Synthetic(np.linspace(0.1, 1, 8), np.linspace(-1, 1, 8), 0.2, noise=0.7)
+WEIGHTED = {"real_fraction": 0.4, "real_weight": 0.8, "synthetic": SHIFTED}
+NARROW, WIDE = jc.estimators.Projection(4), jc.estimators.Projection(20)
+DOUBTING = jc.Verifier(0.8, bias=np.linspace(0, 1, 8), noise=0.3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "last"),
+    [
+        ("Chain", WEIGHTED, WEIGHTED | {"estimator": NARROW}),
+        ("Accumulate", {"shared_design": True, "subsample": 15}, {"verifier": DOUBTING}),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("Chain", {"estimator": WIDE}, {}),
+                ("Chain", {"lam0": 0.0}, WEIGHTED),
+                ("Chain", WEIGHTED | {"verifier": jc.Verifier(2.0, 0.3)}, {}),
+                ("Chain", WEIGHTED | {"shared_design": True}, WEIGHTED | {"method": "literal"}),
+                ("Blend", {"weight": 0.3, "synthetic": jc.Synthetic(shift=0.4)}, {}),
+                ("Accumulate", {"verifier": DOUBTING, "synthetic": jc.Synthetic(noise=0.1)}, {}),
+                ("Accumulate", {}, {"estimator": WIDE}),
+            ]
+        ),
+    ],
+)
+def test_shifted_weighted_projected_and_verified_stages(kind, settings, last):
+    grid = {"n": [0, 1, 3], "T": [25, 60], "lam": [1e-3, 0.3]}
+    check(SINGULAR, kind, {"T0": 24, "sigma0": 0.4, "lam0": 0.02} | settings, grid, **last)
 
 
 def test_real_rows_downstream():

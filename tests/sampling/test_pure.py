@@ -108,3 +108,23 @@ def test_the_dtype_follows_the_problem(x64):
 def test_bad_input_is_named(call, name):
     with pytest.raises(ValueError, match=rf"^{name} "):
         call()
+
+
+def test_the_slope_at_a_ridge_of_zero_is_the_limit_from_above(x64):
+    problem = jc.Problem.power_law(20, 2, 0.375, 0.3)
+
+    def mean_risk(lam0):
+        chain = jc.Chain(40, 0.2, lam0)
+        return jax.vmap(lambda key: jc.sample_risk(key, problem, chain, 3, 50, 1e-3))(
+            KEYS[:64]
+        ).mean()
+
+    both = jax.jit(jax.value_and_grad(mean_risk))
+    (value, slope), (above, _) = np.array([both(0.0), both(1e-10)]).tolist()
+    assert slope == pytest.approx((above - value) / 1e-10, rel=1e-3)
+    assert -200 < slope < -100
+
+
+def test_float32_refuses_a_spectrum_that_it_would_cut_short():
+    with pytest.raises(ValueError, match="precision float32 cannot hold"):
+        jc.sample_risk(0, jc.Problem.power_law(300, 20, 0.5, 1), jc.Chain(600, 1), 5, 1000, 0)

@@ -1,7 +1,5 @@
 """Each solver against 60-digit arithmetic, on the same design."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import mpmath as mp
@@ -9,8 +7,11 @@ import numpy as np
 import pytest
 
 import jaxcollapse as jc
+from jaxcollapse.driver.experiment import Options
+from jaxcollapse.driver.results.grid import Grid
+from jaxcollapse.driver.simulation import job_of
 from jaxcollapse.linalg import System, conditioning, errors
-from jaxcollapse.sampling.choose import Planner
+from jaxcollapse.sampling.choose import choose
 from jaxcollapse.sampling.exact import averaged
 from jaxcollapse.sampling.exact.bidiagonal import Bidiagonal
 
@@ -25,6 +26,12 @@ def precise_error(R, spectrum, residuals, signal, lam):
         kernel = R * S * R.T + (mp.mpf(lam) + mp.mpf(10) ** -70) * mp.eye(R.rows)
         u = S * R.T * mp.lu_solve(kernel, labels) - mp.matrix(signal.tolist())
         return np.array(u.tolist(), float).ravel()
+
+
+def chosen_route(problem, T, lams, precision="float64", route="auto"):
+    options = Options(1, 0, precision=precision)
+    job = job_of(problem, jc.Chain(1, 0), Grid.of(0, T, lams), options, route=route)
+    return choose(job).assess[0].stage.estimator.route
 
 
 def example(T, span, noise):
@@ -44,16 +51,14 @@ def test_a_route_is_accurate_wherever_the_planner_allows_it(route, precision):
         for span, noise in (1, 0.3), (5, 0.3), (20, 0.3), (20, 0.0):
             for lams in np.array([[0, 1e-9], [0.1, 1e9]]):
                 inputs = example(T, span, noise)
-                planner = Planner(
-                    jc.Problem(inputs[0], np.ones(D), 1), dtype=precision, route=route
-                )
+                problem = jc.Problem(inputs[0], np.ones(D), 1)
                 try:
-                    (stage,) = planner.downstream(np.array([T]), lams[None], 0.0)
+                    chosen = chosen_route(problem, T, lams, precision, route)
                 except ValueError:
                     continue
                 allowed += 1
                 system = System.of(*map(jnp.asarray, inputs))
-                got = np.asarray(solve(stage.route, system, jnp.asarray(lams)))[:, 0]
+                got = np.asarray(solve(chosen, system, jnp.asarray(lams)))[:, 0]
                 parts = system.R, system.spectrum, system.residuals[0], system.signals[0]
                 for u, lam in zip(got, lams, strict=True):
                     want = precise_error(*(np.asarray(x, float) for x in parts), lam * T)
@@ -65,19 +70,18 @@ def test_a_route_is_accurate_wherever_the_planner_allows_it(route, precision):
 
 @pytest.mark.parametrize("route", ["bidiagonal", "doubling"])
 def test_the_isotropic_routes_are_accurate(route, precision):
-    fit = jax.jit(partial(Bidiagonal.fit, route=route))
+    both = jax.jit(lambda design, *x: (design.errors(route, *x), design.risks(route, *x)))
     lams, rng = np.array([0, 1e-9, 0.1, 1e9]), np.random.default_rng(0)
     for T in 1, 5, D - 1, D, D + 1, 1e12:
         design = Bidiagonal.draw(jax.random.key(1), jnp.asarray(float(T)), D, D)
         r = rng.standard_normal((2, D)) / T**0.5
-        along, grams = fit(design, residuals=r, signal=0.8, lams=jnp.asarray(lams))
+        found, risks = both(design, r, 0.8, jnp.asarray(lams))
         B = (np.diag(design.a) + np.diag(design.b[:-1], 1)).astype(float)
         for i, lam in enumerate(lams):
-            signals = 0.8 * np.eye(D)[0], np.zeros(D)
-            u = np.array([precise_error(B, np.ones(D), r[j], signals[j], lam) for j in (0, 1)])
+            u = np.array([precise_error(B, np.ones(D), row, 0.8 * np.eye(D)[0], lam) for row in r])
             norms, limit = np.linalg.norm(u, axis=1), 500 * np.finfo(precision).eps
-            assert (abs(grams[..., i] - u @ u.T) / np.outer(norms, norms)).max() < limit
-            assert (abs(along[:, i] - u[:, 0]) / norms).max() < limit
+            assert abs(risks[:, i] / norms**2 - 1).max() < limit
+            assert (abs(found[:D, :, i] - u.T) / norms).max() < limit
 
 
 @pytest.mark.parametrize("route", ["bidiagonal", "doubling"])
@@ -133,8 +137,7 @@ def test_forced_routes_give_the_same_seeds():
 
 def test_wide_designs_need_no_refinement_on_a_mild_spectrum():
     problem, chain = jc.Problem.power_law(3000, 1, 0.4, 0.0), jc.Chain(20, 0.0)
-    (stage,) = Planner(problem).downstream(np.array([20]), np.zeros((1, 4)), 0.0)
-    assert stage.route == "unrefined-tridiagonal"
+    assert chosen_route(problem, 20, np.zeros(4)) == "unrefined-tridiagonal"
     job = problem, chain, [0, 2], 20, [0, 1e-4, 0.1, np.inf], 2
     got, want = (jc.simulate(*job, route=route, theory=False)["risk"] for route in ("auto", "qr"))
     np.testing.assert_allclose(got, want, rtol=1e-11)

@@ -41,7 +41,7 @@ class Halves:
         self.downstream = self._pieces(ridges)
         sizes = {id(array): array.size for half in self.all for array in half.arrays}
         self.free = memory.free_on(list(mesh.devices)) - dtype.itemsize * sum(sizes.values())
-        divisible = all(hasattr(module, "lam") for module in experiment.assess)
+        divisible = all(hasattr(module, "stage") for module in experiment.assess)
         while divisible and ridges > 1 and _peak(self.downstream) > self.free / 4:
             ridges = -(-ridges // 4)
             if _peak(shorter := self._pieces(ridges)) > 0.8 * _peak(self.downstream):
@@ -75,8 +75,11 @@ class Halves:
         def split(module: Any) -> list[Any]:
             if ridges == grid.shape[-1]:
                 return [module]
-            padded = np.pad(module.lam, (0, -len(module.lam) % ridges), "edge")
-            return [eqx.tree_at(lambda m: m.lam, module, lam) for lam in padded.reshape(-1, ridges)]
+            padded = np.pad(module.stage.lam, (0, -len(module.stage.lam) % ridges), "edge")
+            return [
+                eqx.tree_at(lambda m: m.stage.lam, module, lam)
+                for lam in padded.reshape(-1, ridges)
+            ]
 
         return [
             [self._half(piece, programs.stream(T), teachers) for piece in split(module)]

@@ -58,7 +58,7 @@ def assemble(run: xr.Dataset, experiment: Experiment, tally: Tally, theory: Any)
     seeds, mean, spread = moments = tally.moments()
     cells: dict[str, Any] = {
         "risk_mean": np.where(experiment.infinite_mean, np.inf, mean),
-        "risk_stderr": np.where(experiment.infinite_variance, np.inf, moments.stderr),
+        "risk_stderr": np.where(seeds < experiment.least_seeds, np.inf, moments.stderr),
         "theory": np.broadcast_to(np.nan if theory is None else theory, mean.shape).astype(float),
     }
     variables: dict[Any, Any] = {}

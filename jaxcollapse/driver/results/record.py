@@ -1,5 +1,6 @@
-"""A workflow or a kernel as text for a saved run, and a built-in workflow back from it."""
+"""A workflow or a part of a stage as text for a saved run, and the package's own back from it."""
 
+import copy
 import dataclasses
 import json
 from typing import Any
@@ -7,12 +8,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...sampling.choose import BUILT_IN
-from ...workflows import Workflow
+from ...core import Synthetic, Verifier
+from ...estimators import KernelRidge, Projection, Ridge
+from ...estimators.kernel_functions import RBF, Linear, Polynomial
+from ...workflows import Accumulate, Blend, Chain, Distil, Workflow
+
+_WORKFLOWS = Chain, Blend, Accumulate, Distil
+_PARTS = Synthetic, Verifier, Ridge, Projection, KernelRidge, RBF, Polynomial, Linear
+_KNOWN: dict[str, type] = {kind.__name__: kind for kind in _WORKFLOWS + _PARTS}
 
 
-def describe(module: Any) -> str:
-    """JSON with the class under ``type`` and every field under its own name."""
+def describe(module: object) -> str:
+    """JSON with the class under ``type``, and every field that is set under its own name."""
     return json.dumps(module, default=_plain, sort_keys=True)
 
 
@@ -23,15 +30,27 @@ def _plain(value: Any) -> Any:
         kind = type(value)
         ours = kind.__module__.startswith("jaxcollapse.")
         name = kind.__name__ if ours else f"{kind.__module__}.{kind.__qualname__}"
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)} | {"type": name}
+        fields = {
+            f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.repr or not ours
+        }
+        return {key: field for key, field in fields.items() if field is not None} | {"type": name}
     return getattr(value, "__qualname__", type(value).__qualname__)
 
 
-def restore_workflow(text: str) -> Workflow:
-    """The built-in workflow that ``describe`` wrote. No code is ever loaded from a file."""
-    settings = json.loads(text)
-    name = settings.pop("type")
-    for kind in BUILT_IN:
-        if kind.__name__ == name:
-            return kind(**settings)
-    raise ValueError(f"this run used your own workflow, {name}: pass it as chain")
+def restore(text: str, argument: str = "chain") -> Any:
+    """The object that ``describe`` wrote. No code is ever loaded from a file."""
+
+    def build(settings: dict[str, Any]) -> Any:
+        name = settings.pop("type", None)
+        if name not in _KNOWN:
+            raise ValueError(f"this run used your own class, {name}: pass it as {argument}")
+        return _KNOWN[name](**settings)
+
+    return json.loads(text, object_hook=build)
+
+
+def without_estimator(chain: Workflow) -> Workflow:
+    """A settled workflow that again leaves the estimator to the downstream stage."""
+    chain = copy.copy(chain)
+    object.__setattr__(chain, "estimator", None)
+    return chain

@@ -13,8 +13,30 @@ from ...core.numerics import matmul
 from ...linalg import System, errors, lapack
 from ...linalg.routes import capped
 from .bidiagonal import Bidiagonal
+from .whitened import Whitened
 
 Gains = tuple[Float[Array, " lam"], Float[Array, " lam"]]
+
+
+class Spherical(eqx.Module):
+    """Errors whose uniform direction is to be averaged over: only their norms are kept."""
+
+    radius: Float[Array, " n"]
+
+
+def drawn_part(teachers: Spherical | Array, width: int) -> Float[Array, "n width"]:
+    """The errors that are not averaged over."""
+    if isinstance(teachers, Spherical):
+        return jnp.zeros((1, width), teachers.radius.dtype)
+    return teachers
+
+
+def averaged_part(world: Whitened, teachers: Spherical | Array, gains: Gains) -> Array:
+    """The risk that label noise and spherical errors add, on average."""
+    total = world.sigma**2 * gains[0]
+    if isinstance(teachers, Spherical):
+        return total + teachers.radius[:, None] ** 2 / world.rank * gains[1]
+    return total
 
 
 def dense_gains(system: System, lams: Float[Array, " lam"], spectral: bool) -> Gains:

@@ -10,8 +10,6 @@ l = a b / p. That leaves t' = λ + a² t / p and h' = a (t r - b h) / p for coor
 only add and multiply positive numbers, so they are accurate for any λ, in float32 too.
 """
 
-from itertools import combinations_with_replacement
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -39,53 +37,76 @@ class Bidiagonal(eqx.Module):
     def times(self, vectors: Float[Array, "m k+1"]) -> Float[Array, "m k"]:
         return self.a * vectors[:, :-1] + self.b * vectors[:, 1:]
 
-    def fit(
+    def errors(
         self, route: str, residuals: Float[Array, "m k"], signal: Array, lams: Float[Array, " lam"]
-    ) -> tuple[Float[Array, "m lam"], Float[Array, "m m lam"]]:
-        """The errors' part along w0, and their Gram matrix.
+    ) -> Float[Array, "k+1 m lam"]:
+        """The error of each fit, given the labels less their true values, and ‖w0‖."""
+        solve = _doubling if route == "doubling" else _substitute
+        null = jnp.zeros((len(self.a) + 1, 1, 1), lams.dtype).at[0].set(-signal)
+        return jnp.where(lams == jnp.inf, null, solve(*self._system(residuals, signal, lams)))
 
-        ``signal`` is ‖w0‖, and goes with the first row of ``residuals``.
-        """
+    def risks(
+        self, route: str, residuals: Float[Array, "m k"], signal: Array, lams: Float[Array, " lam"]
+    ) -> Float[Array, "m lam"]:
+        """The squared norms of those errors."""
+        if route == "doubling":
+            return (self.errors(route, residuals, signal, lams) ** 2).sum(axis=0)
+        return jnp.where(lams == jnp.inf, signal**2, _sweep(*self._system(residuals, signal, lams)))
+
+    def _system(self, residuals: Array, signal: Array, lams: Array) -> tuple[Array, ...]:
         # For T < d a vanishing λ picks the minimum-norm fit, and nothing cancels on the way there.
         lam = capped(lams) + jnp.where(self.wide, float(jnp.finfo(lams.dtype).tiny) ** 0.5, 0)
         last = jnp.where(self.b[-1] == 0, 1, lam)  # a coordinate that no row touches stays at 0
-        signals = jnp.where(jnp.arange(len(residuals)) == 0, signal, 0)[:, None]
-        along, gram = ISOTROPIC_ROUTES[route](self.a, self.b, residuals, lam * signals, lam, last)
-        null = lams == jnp.inf
-        return jnp.where(null, -signals, along), jnp.where(null, signals * signals[:, None], gram)
+        return self.a, self.b, residuals.T[:, :, None], lam * signal, lam, last
 
 
-def _sweep(a: Array, b: Array, r: Array, pull: Array, lam: Array, last: Array) -> tuple:
+def _eliminate(t: Array, h: Array, row: tuple[Array, ...], lam: Array) -> tuple[Array, ...]:
+    """One step of the elimination: t', h', c and l."""
+    a, b, r = row
+    inverse = 1 / (t + b * b)
+    link, kept = a * b * inverse, a * t * inverse
+    return lam + a * kept, kept * r - link * h, (h + b * r) * inverse, link
+
+
+def _sweep(a: Array, b: Array, r: Array, pull: Array, lam: Array, last: Array) -> Array:
     """One pass, which stores nothing: Σ_(j≥i) u_j² is carried as G (u_i - μ)² + C.
 
-    In that form it only ever adds squares; expanded, it would cancel badly at T = d - 1. Each
-    quantity is an array of its own, as XLA fuses those far better than one stacked array.
+    In that form it only ever adds squares; expanded, it would cancel badly at T = d - 1.
     """
-    m = range(len(r))
-    pairs = list(combinations_with_replacement(m, 2))
 
-    def row(carry: tuple, x: tuple) -> tuple[tuple, None]:
-        (t, G, h, mu, C), (a, b, r) = carry, x
-        inverse = 1 / (t + b * b)
-        link = a * b * inverse
+    def step(carry: tuple, row: tuple) -> tuple[tuple, None]:
+        t, G, h, mu, C = carry
+        t, h, c, link = _eliminate(t, h, row, lam)
         grown = 1 + G * link * link
-        share = G / grown
-        gap = [(h[i] + b * r[i]) * inverse - mu[i] for i in m]
-        C = {(i, j): C[i, j] + share * gap[i] * gap[j] for i, j in pairs}
-        h = [a * (t * r[i] - b * h[i]) * inverse for i in m]
-        return (lam + a * a * t * inverse, grown, h, [share * link * e for e in gap], C), None
+        share, gap = G / grown, c - mu
+        return (t, grown, h, share * link * gap, C + share * gap * gap), None
 
-    zero = jnp.zeros_like(last)
-    start = last, zero + 1, [zero for _ in m], [zero for _ in m], dict.fromkeys(pairs, zero)
-    (t, G, h, mu, C), _ = jax.lax.scan(row, start, (a, b, list(r)), reverse=True, unroll=2)
-    u = (jnp.stack(h) - pull) / t
-    gap = u - jnp.stack(mu)
-    return u, G * gap * gap[:, None] + jnp.array([[C[min(i, j), max(i, j)] for j in m] for i in m])
+    zero = jnp.zeros((r.shape[1], len(lam)), lam.dtype)
+    start = last, jnp.ones_like(last), zero, zero, zero
+    (t, G, h, mu, C), _ = jax.lax.scan(step, start, (a, b, r), reverse=True, unroll=2)
+    return G * ((h - pull) / t - mu) ** 2 + C
 
 
-def _doubling(a: Array, b: Array, r: Array, pull: Array, lam: Array, last: Array) -> tuple:
+def _substitute(a: Array, b: Array, r: Array, pull: Array, lam: Array, last: Array) -> Array:
+    """Two passes, which give every coordinate."""
+
+    def backward(carry: tuple, row: tuple) -> tuple[tuple, tuple]:
+        t, h, c, link = _eliminate(carry[0], carry[1], row, lam)
+        return (t, h), (c, link)
+
+    def forward(u: Array, step: tuple) -> tuple[Array, Array]:
+        u = step[0] - step[1] * u
+        return u, u
+
+    start = last, jnp.zeros((r.shape[1], len(lam)), lam.dtype)
+    (t, h), steps = jax.lax.scan(backward, start, (a, b, r), reverse=True)
+    first = (h - pull) / t
+    return jnp.concatenate([first[None], jax.lax.scan(forward, first, steps)[1]])
+
+
+def _doubling(a: Array, b: Array, r: Array, pull: Array, lam: Array, last: Array) -> Array:
     """The same recurrences as parallel scans of depth log k, for few seeds on an accelerator."""
-    a, b, r = a[:, None, None], b[:, None, None], r.T[:, :, None]
+    a, b = a[:, None, None], b[:, None, None]
 
     def normalised(*entries: Array) -> tuple[Array, ...]:
         total = sum(entries)
@@ -108,8 +129,4 @@ def _doubling(a: Array, b: Array, r: Array, pull: Array, lam: Array, last: Array
     u = (h[0] - pull) / pivots[0]
     c = (jnp.concatenate([h[1:], jnp.zeros_like(h[:1])]) + b * r) * inverse
     slope, offset = jax.lax.associative_scan(affine, (-link, c))
-    rest = slope * u + offset
-    return u, u * u[:, None] + (rest[:, None] * rest[:, :, None]).sum(axis=0)
-
-
-ISOTROPIC_ROUTES = {"bidiagonal": _sweep, "doubling": _doubling}
+    return jnp.concatenate([u[None], slope * u + offset])

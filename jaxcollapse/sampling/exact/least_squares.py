@@ -1,114 +1,139 @@
-"""Exact samplers of the generators that need no design matrix. Each returns generators 0 to n."""
+"""Generators that are least-squares fits on T0 ≥ d rows. They need no design, whatever Σ."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from ...core.numerics import Values, safe_sqrt
-from ...core.variates import chi_squared, normal, split, white_rows
-from ...workflows import Accumulate, Blend, Chain, StagedWorkflow, Workflow
-from .bidiagonal import Bidiagonal
-from .teachers import Planar, Spherical
-from .whitened import Whitened
-
-
-def mixes_rows(workflow: Workflow) -> Values:
-    """Whether some generator gets real rows among its synthetic ones."""
-    return isinstance(workflow, Chain) and (workflow.real_fraction > 0).any()
+from ...core import Stage
+from ...core.numerics import Values
+from ...core.variates import bartlett, chi_squared, normal, split, white_rows
+from ...linalg import lapack
+from ..job import Job
+from .averaged import Spherical
+from .directions import gaussians, is_kept, walk
 
 
-def is_least_squares(workflow: StagedWorkflow, rank: Values) -> Values:
-    """Whether ``least_squares`` or ``mixed_least_squares`` applies."""
-    if isinstance(workflow, Accumulate) and not workflow.shared_design:
-        return False
-    plain = (workflow.lam0 == 0).all() & (rank <= workflow.T0).all()
-    return plain & (mixes_rows(workflow) == 0) if workflow.shared_design else plain
+def generators(job: Job, compact: bool) -> "LeastSquares | None":
+    """``compact`` asks for errors in a basis of their own, whose first axis is w0."""
+    recipe = job.workflow.recipe
+    if not job.shortcuts or recipe is None or not recipe.stage.plain or recipe.subsample:
+        return None
+    stage, d = recipe.stage.over(job.last), job.world.d
+    if stage.lam.any() or d > stage.T.min():
+        return None
+    parts = stage, job.world.sigma, job.kept, d, compact, job.average
+    if recipe.fresh:
+        return RealRows(*parts) if stage.mixes_rows else LeastSquares(*parts)
+    if recipe.shared_design and not stage.mixes_rows and recipe.labels != "distilled":
+        return LeastSquares(*parts, shared_design=True, pooled=recipe.labels == "pooled")
+    return None
 
 
-def _labels(workflow: StagedWorkflow, sigma: Array, n: int) -> tuple[Array, Array]:
-    """Each generator sees the labels of (keep × its teacher's error), plus noise: both factors."""
-    sigma0 = workflow.over("sigma0", n)
-    if isinstance(workflow, Blend):
-        weight = workflow.over("weight", n)
-        return 1 - weight, safe_sqrt((weight * sigma) ** 2 + ((1 - weight) * sigma0) ** 2)
-    if isinstance(workflow, Accumulate):  # least squares on one X: the new labels are 1/m of all
-        return jnp.ones_like(sigma0), sigma0 / jnp.arange(1, n + 1, dtype=sigma0.dtype)
-    return jnp.ones_like(sigma0), sigma0
+class LeastSquares(eqx.Module):
+    """Each fit keeps a share of its teacher's error, and adds noise × z / √χ²(T0 - d + 1).
 
+    Given the χ² draws, the generations between two kept ones add up to one Gaussian step.
 
-def least_squares(
-    key: PRNGKeyArray, world: Whitened, workflow: StagedWorkflow, n: int, average: bool = False
-) -> Spherical:
-    """An OLS fit adds noise × z / √χ²(T0 - d + 1) to the error, with z standard normal.
-
-    Given the χ² draws, of which a shared design has one, the sum is normal with a scalar
-    variance. ``average`` puts means in place of the draws, where those are finite.
+    Attributes:
+        stage: every number is a list, with a value for each generator.
+        average: give only the errors' norms, with means in place of draws where those are finite.
+        pooled: the new labels of generation m are 1 / m of all those on the shared design.
     """
-    keep, noise = _labels(workflow, world.sigma, n)
-    dof = workflow.over("T0", 1 if workflow.shared_design else n) - world.rank + 1
-    dof = jnp.concatenate([world.rank[None], dof])
-    draws = chi_squared(key, dof)
-    squared_norm = world.rank if average else draws[0]
-    draws = jnp.where(average & (dof > 2), dof - 2, draws)[1:]
 
-    def generation(variance: Array, x: tuple[Array, Array]) -> tuple[Array, Array]:
-        variance = x[0] * variance + x[1]
-        return variance, variance
+    stage: Stage
+    sigma: Array
+    kept: Values
+    d: int = eqx.field(static=True)
+    compact: bool = eqx.field(static=True)
+    average: bool = eqx.field(static=True)
+    shared_design: bool = eqx.field(static=True, default=False)
+    pooled: bool = eqx.field(static=True, default=False)
 
-    _, variances = jax.lax.scan(generation, 0 * world.rank, (keep**2, noise**2 / draws))
-    return Spherical(safe_sqrt(jnp.pad(variances, (1, 0)) * squared_norm))
+    def __call__(self, key: PRNGKeyArray) -> Float[Array, "k width"] | Spherical:
+        chi_key, step_key, design_key = split(key, 3)
+        real, variance, _ = self.stage.mix(self.sigma)
+        if self.pooled:
+            variance /= jnp.arange(1, len(variance) + 1, dtype=variance.dtype) ** 2
+        dof = self.stage.T[: 1 if self.shared_design else None] - self.d + 1
+        if self.average:
+            variance /= jnp.where(dof > 2, dof - 2, chi_squared(chi_key, dof))
+            total = _runs(1 - real, variance, jnp.zeros(len(real), bool))[1]
+            return Spherical(jnp.sqrt(self.d * jnp.pad(total, (1, 0))[self.kept]))
+        if self.shared_design:
+            steps = self._shared_steps(step_key, design_key)
+        else:
+            steps, variance = self._gaussians(step_key), variance / chi_squared(chi_key, dof)
+        share, variance = _runs(1 - real, variance, is_kept(self.kept, len(real)))
+
+        def add(error: Array, x: tuple[Array, Array]) -> tuple[Array, Array]:
+            error = x[0] * error + x[1]
+            return error, error
+
+        later = self.kept[1:] - 1
+        added = jnp.sqrt(variance[later])[:, None] * steps[1:]
+        return jnp.pad(jax.lax.scan(add, 0 * added[0], (share[later], added))[1], ((1, 0), (0, 0)))
+
+    def _gaussians(self, key: PRNGKeyArray) -> Float[Array, "k width"]:
+        count, dtype, (first, rest) = len(self.kept), self.sigma.dtype, split(key)
+        others = gaussians(rest, count, self.d - 1, self.compact, dtype)
+        return jnp.column_stack([normal(first, count, dtype), others])
+
+    def _shared_steps(self, key: PRNGKeyArray, design_key: PRNGKeyArray) -> Array:
+        """k normal vectors whose covariance is the inverse of one d × d Wishart matrix.
+
+        That is a matrix t law, which a k × k Wishart matrix on the other side gives too.
+        """
+        k, d, T = len(self.kept), self.d, self.stage.T[0]
+        if k <= d:
+            return lapack.back_substitute(
+                bartlett(design_key, T - d + k, k, k), self._gaussians(key)
+            )
+        return lapack.back_substitute(bartlett(design_key, T, d, d), self._gaussians(key).T).T
 
 
-def mixed_least_squares(
-    key: PRNGKeyArray, world: Whitened, chain: StagedWorkflow, n: int
-) -> Spherical:
-    """OLS on real and synthetic rows together.
+def _runs(keep: Array, variance: Array, restart: Array) -> tuple[Array, Array]:
+    """Since the last restart: the share of the error that is kept, and the variance added."""
+
+    def generation(run: tuple[Array, Array], x: tuple[Array, ...]) -> tuple[tuple, tuple]:
+        keep, variance, restart = x
+        share, total = keep * run[0], keep * keep * run[1] + variance
+        return (jnp.where(restart, 1, share), jnp.where(restart, 0, total)), (share, total)
+
+    start = jnp.ones((), keep.dtype), jnp.zeros((), keep.dtype)
+    return jax.lax.scan(generation, start, (keep, variance, restart))[1]
+
+
+class RealRows(LeastSquares):
+    """Least squares on real and synthetic rows together.
 
     Turn the first feature along the teacher's error; its column has norms g1 on the real rows and
     g2 on the others. The labels are a multiple of that column plus a remainder, which the other
     d - 1 features fit as they would fit noise.
     """
-    T, d, sigma = chain.over("T0", n), world.rank, world.sigma
-    real = jnp.round(chain.over("real_fraction", n) * T)
-    dof = [real, T - real, real - 1, T - real - 1, d - 1 + 0 * T, T - d, T - d + 1]
-    chi_key, normal_key = split(key)
-    draws = chi_squared(chi_key, jnp.stack(dof, axis=1)), white_rows(normal_key, (n, 3), T.dtype)
 
-    def generation(radius: Array, x: tuple[Array, ...]) -> tuple[Array, Array]:
-        (real, synthetic, real_rest, synthetic_rest, inside, outside, pivot), z, sigma0 = x
-        g1, g2, total = jnp.sqrt(real), jnp.sqrt(synthetic), real + synthetic
-        y1 = jnp.where(real > 0, sigma * z[0], 0)
-        y2 = jnp.where(synthetic > 0, radius * g2 + sigma0 * z[1], 0)
-        remainder = (g2 * y1 - g1 * y2) ** 2 / total
-        remainder += sigma**2 * real_rest + sigma0**2 * synthetic_rest
-        others = remainder * jnp.where(inside > 0, inside / (inside + outside), 0) / pivot
-        first = (g1 * y1 + g2 * y2) / total + safe_sqrt(others / total) * z[2]
-        radius = safe_sqrt(first**2 + others)
-        return radius, radius
+    def __call__(self, key: PRNGKeyArray) -> Float[Array, "k width"] | Spherical:
+        T, real, d, sigma = self.stage.T, self.stage.real_rows, self.d, self.sigma
+        dof = [real, T - real, real - 1, T - real - 1, d - 1 + 0 * T, T - d, T - d + 1]
+        chi_key, normal_key, walk_key, step_key = split(key, 4)
+        draws = (
+            chi_squared(chi_key, jnp.stack(dof, 1)),
+            white_rows(normal_key, (len(T), 3), T.dtype),
+        )
 
-    _, radii = jax.lax.scan(generation, 0 * d, (*draws, chain.over("sigma0", n)))
-    return Spherical(jnp.pad(radii, (1, 0)))
+        def generation(radius: Array, x: tuple) -> tuple[Array, tuple]:
+            (real, synthetic, real_rest, synthetic_rest, inside, outside, pivot), z, sigma0 = x
+            g1, g2, total = jnp.sqrt(real), jnp.sqrt(synthetic), real + synthetic
+            y1 = jnp.where(real > 0, sigma * z[0], 0)
+            y2 = jnp.where(synthetic > 0, radius * g2 + sigma0 * z[1], 0)
+            remainder = (g2 * y1 - g1 * y2) ** 2 / total
+            remainder += sigma**2 * real_rest + sigma0**2 * synthetic_rest
+            others = remainder * jnp.where(inside > 0, inside / (inside + outside), 0) / pivot
+            along = (g1 * y1 + g2 * y2) / total + jnp.sqrt(others / total) * z[2]
+            return jnp.sqrt(along**2 + others), (along, jnp.sqrt(others))
 
-
-def isotropic_stages(
-    key: PRNGKeyArray, world: Whitened, workflow: StagedWorkflow, n: int, route: str, rows: int
-) -> Planar:
-    """For Σ ∝ I and fresh designs: any T0 and any ridge, one bidiagonal stage per generation."""
-    signal = safe_sqrt((world.signal**2).sum())
-
-    def generation(teacher: Planar, x: tuple[Array, ...]) -> tuple[Planar, Planar]:
-        m, T, lam, keep, noise = x
-        design_key, span_key, noise_key = split(jax.random.fold_in(key, m), 3)
-        design = Bidiagonal.draw(design_key, T, world.d, rows)
-        vectors, _ = teacher.span(span_key, world, rows + 1)
-        error = keep * (teacher.along * vectors[0] + teacher.across * vectors[1])
-        residuals = design.times(error[None]) + noise * normal(noise_key, rows, T.dtype) / T**0.5
-        along, gram = design.fit(route, residuals, signal, lam[None])
-        student = Planar(along[0], safe_sqrt(jnp.maximum(gram[0, 0] - along[0] ** 2, 0)))
-        return student, student
-
-    settings = workflow.over("T0", n), world.ridge(workflow.over("lam0", n))
-    inputs = jnp.arange(n, dtype=jnp.int32), *settings, *_labels(workflow, world.sigma, n)
-    truth = jnp.zeros(1, signal.dtype)
-    _, students = jax.lax.scan(generation, Planar(truth, truth), inputs)
-    return jax.tree.map(lambda column: jnp.pad(column[:, 0], (1, 0)), students)
+        inputs: tuple = *draws, self.stage.noise
+        _, (along, aside) = jax.lax.scan(generation, 0 * sigma, inputs)
+        if self.average:
+            return Spherical(jnp.pad(jnp.hypot(along, aside), (1, 0))[self.kept])
+        return walk(walk_key, along, aside, self.kept, self._gaussians(step_key), d)

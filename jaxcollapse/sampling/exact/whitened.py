@@ -38,6 +38,21 @@ class Whitened(eqx.Module):
     def rank(self) -> Values:
         return (self.spectrum > 0).sum().astype(self.spectrum.dtype)
 
+    @property
+    def signal_norm(self) -> Values:
+        """‖θ‖."""
+        return safe_sqrt((self.signal**2).sum())
+
+    def errors(self, problem: Problem, weights: Values) -> Values:
+        """Models, along the last axis, as errors."""
+        return (safe_sqrt(problem.spectrum) * (weights - problem.w0))[..., self.order]
+
+    def weights(self, problem: Problem, errors: Values) -> Values:
+        """The way back, for fitted models: they have no weight on a mode of variance zero."""
+        root = safe_sqrt(self.spectrum * self.scale)
+        live = jnp.where(root > 0, (errors + self.signal) / jnp.where(root > 0, root, 1), 0)
+        return jnp.zeros((len(errors), problem.d), live.dtype).at[:, self.order].set(live)
+
     def ridge(self, lam: Values) -> Values:
         """λ in the units of ``spectrum``."""
         return jnp.where(lam == np.inf, np.inf, jnp.where(lam == np.inf, 0, lam) / self.scale)

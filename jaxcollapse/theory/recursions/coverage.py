@@ -13,7 +13,7 @@ from jaxtyping import Array
 from ...core import checks
 from ...core.numerics import Values, is_traced
 from ...sources import Problem
-from ...workflows import Accumulate, Blend, Chain, Workflow
+from ...workflows import Accumulate, Chain, Workflow
 from .. import arguments, nodes
 from ..modal import ModalProblem
 from ..stage import Moments
@@ -33,7 +33,13 @@ class NoTheoryError(NotImplementedError, ValueError):
 def require_theory(workflow: Any) -> None:
     """Raise NoTheoryError unless the workflow's exact class is covered. A subclass never is."""
     checks.instance("chain", workflow, Workflow)
-    if type(workflow) not in (Chain, Blend, Accumulate):
+    recipe = workflow.recipe
+    if (
+        recipe is None
+        or recipe.labels == "distilled"
+        or not recipe.stage.plain
+        or (recipe.subsample and recipe.shared_design)
+    ):
         raise NoTheoryError(f"the workflow {type(workflow).__name__}")
 
 

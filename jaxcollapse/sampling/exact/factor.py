@@ -9,17 +9,17 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from ...core import Design, Features, Gaussian
-from ...core.numerics import Values, matmul
-from ...core.variates import chi_squared, split, white_rows
+from ...core.numerics import Values
+from ...core.variates import bartlett, split, white_rows
 from ...linalg import lapack
 from ...linalg.products import gram
 
 
 @dataclass(frozen=True)
-class Source:
+class Factor:
     """How a stage gets its design.
 
     Attributes:
@@ -75,35 +75,3 @@ class Source:
         blocks = (count + self.block - 1) // self.block
         total = jax.lax.fori_loop(0, blocks, fold, jnp.zeros((self.rows, d), T.dtype))
         return lapack.cholesky(total).T if self.kind == "gram" else total
-
-
-def bartlett(key: PRNGKeyArray, T: Array, rows: int, d: int) -> Float[Array, "rows d"]:
-    """R for T Gaussian rows: χ(T - i) on the diagonal, and standard normals above it."""
-    diagonal_key, upper_key = split(key)
-    dof = T - jnp.arange(rows, dtype=T.dtype)
-    diagonal = jnp.sqrt(chi_squared(diagonal_key, dof))[:, None]
-    i, j = jnp.indices((rows, d))
-    upper = white_rows(upper_key, (rows, d), T.dtype)
-    return jnp.where((j < i) | (dof < 1)[:, None], 0, jnp.where(i == j, diagonal, upper))
-
-
-def triangulate(
-    design: Design, labels: Float[Array, "m rows"], singular: bool = False
-) -> tuple[Float[Array, "k d"], Float[Array, "m k"], Bool[Array, " k"]]:
-    """Rotate rows and labels together so that the design is triangular.
-
-    Also returns which rows carry anything. If the design may be ``singular``, an SVD decides.
-    """
-    X = jnp.where(design.live[:, None], design.X, 0)
-    labels = jnp.where(design.live, labels, 0)
-    rank = design.T
-    if singular:
-        left, values = lapack.left_singular(X)
-        kept = values > 2 * max(X.shape) ** 0.5 * jnp.finfo(X.dtype).eps * values[0]
-        X, labels = matmul((left * kept).T, X), matmul(labels, left * kept)
-        rank = kept.sum().astype(X.dtype)
-    Q = lapack.q_factor(X)
-    live = jnp.arange(Q.shape[1], dtype=X.dtype) < rank
-    R = matmul(Q.T, X)
-    R -= jax.lax.stop_gradient(jnp.tril(R, -1))  # exact zeros, which keep their derivative
-    return jnp.where(live[:, None], R, 0), jnp.where(live, matmul(labels, Q), 0), live

@@ -1,0 +1,76 @@
+"""What a stage asks of a family of models."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .declarations import declaration
+from .design import Design
+from .numerics import Values
+
+Model = Any  # any pytree of arrays, whose shapes follow from those of the design
+
+
+class Estimator(eqx.Module):
+    """A family of models. Subclass it, and write ``fit`` and ``predict`` with ``jax.numpy``.
+
+    Attributes:
+        linear: a model is its vector of weights, so its risk on a ``Problem`` is exact.
+        least_squares: rows with the same features can be fitted as one, by their mean label.
+        default_lam: the ridge of a generator that is given none.
+        has_ridge: ``fit`` reads ``lam``. If not, ``simulate`` needs none.
+        nan_cause: what to tell the user when a fit gives NaN.
+    """
+
+    linear: ClassVar[bool] = False
+    least_squares: ClassVar[bool] = False
+    default_lam: ClassVar[float] = 0.0
+    has_ridge: ClassVar[bool] = True
+    nan_cause: ClassVar[str] = "a fit overflowed"
+
+    @abc.abstractmethod
+    def fit(
+        self, key: PRNGKeyArray, design: Design, labels: Float[Array, " rows"], lam: Array
+    ) -> Model:
+        """Fit the features ``design.X``, each row in proportion to ``design.shares``."""
+
+    @abc.abstractmethod
+    def predict(self, model: Model, X: Float[Array, "rows features"]) -> Float[Array, " rows"]:
+        """A model's values at these rows."""
+
+    def fit_path(
+        self, key: PRNGKeyArray, design: Design, labels: Float[Array, "m rows"], lams: Array
+    ) -> Model:
+        """Fits for each row of labels and each λ. Override it where they can share their work.
+
+        A linear estimator gives weights over (m, λ, feature).
+        """
+        over_lams = jax.vmap(self.fit, (None, None, None, 0))
+        return jax.vmap(over_lams, (None, None, 0, None))(key, design, labels, lams)
+
+    def predict_path(self, path: Model, X: Array) -> Float[Array, "rows m lam"]:
+        """The values of every fit that ``fit_path`` gave."""
+        return jax.vmap(jax.vmap(self.predict, (0, None), 1), (0, None), 1)(path, X)
+
+    def valid(self) -> Values:
+        """Whether every value is allowed; for traced values, which could not be refused."""
+        return True
+
+    @declaration
+    def is_ridge(self) -> bool | None:
+        """Whether this is equation (5) itself."""
+        return None
+
+    @declaration
+    def projection_width(self) -> Values | None:
+        """p, if this is equation (5) on p fresh Gaussian combinations of the features."""
+        return None
+
+    @declaration
+    def as_kernel(self) -> Callable[[Array, Array], Array] | None:
+        """K, if this is kernel ridge regression with the kernel K."""
+        return None

@@ -1,0 +1,34 @@
+"""Errors on many test rows, a block of them at a time."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+BLOCK = 1024  # test rows whose predictions, or kernel values, exist at one time
+
+
+def blocks(rows: int) -> tuple[int, Array]:
+    """The size of equal blocks, and where each starts. The last may overlap the one before."""
+    count = math.ceil(rows / BLOCK)
+    size = math.ceil(rows / count)
+    return size, jnp.arange(count, dtype=jnp.int32) * size
+
+
+def mean_squared_error(
+    predict: Callable[[Array], Array], X: Array, y: Float[Array, " rows"]
+) -> Float[Array, "*fits"]:
+    """The error of each fit that ``predict`` evaluates."""
+    size, starts = blocks(len(X))
+
+    @jax.checkpoint
+    def squares(start: Array) -> Array:
+        rows, targets = (jax.lax.dynamic_slice_in_dim(part, start, size) for part in (X, y))
+        new = jnp.arange(size) >= start + size - len(X)
+        values = predict(rows)
+        errors = values.reshape(size, -1) - targets[:, None]
+        return jnp.where(new[:, None], errors**2, 0).sum(0).reshape(values.shape[1:])
+
+    return jax.lax.map(squares, starts).sum(0) / len(X)

@@ -1,0 +1,75 @@
+"""What a stage asks of the true distribution."""
+
+import abc
+from typing import Self
+
+import equinox as eqx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .design import Design, Pool
+from .estimator import Estimator, Model
+from .numerics import Values
+
+
+class Source(eqx.Module):
+    """Where rows and true labels come from, and how risk is measured."""
+
+    @property
+    @abc.abstractmethod
+    def sigma(self) -> Values:
+        """The standard deviation of the noise on true labels."""
+
+    @property
+    def weights(self) -> Values | None:
+        """The true weights, if the truth is a linear model."""
+        return None
+
+    @property
+    def modes(self) -> int | None:
+        """The length of those weights."""
+        return None if self.weights is None else len(self.weights)
+
+    def for_seed(self, key: PRNGKeyArray) -> Self:
+        """The source with whatever one seed draws once, such as its split of a data set."""
+        return self
+
+    @abc.abstractmethod
+    def draw(self, key: PRNGKeyArray, T: Array, real_fraction: Values, rows: int) -> Design:
+        """``T`` fresh inputs, padded to ``rows``."""
+
+    @abc.abstractmethod
+    def noise(self, key: PRNGKeyArray, design: Design) -> Float[Array, " rows"]:
+        """A standard normal for each row."""
+
+    @abc.abstractmethod
+    def targets(self, design: Design) -> Float[Array, " rows"]:
+        """The true labels, without noise."""
+
+    def features(self, design: Design) -> Float[Array, "rows features"]:
+        """What an estimator sees of each row."""
+        return design.X
+
+    @abc.abstractmethod
+    def risk(self, key: PRNGKeyArray, estimator: Estimator, path: Model) -> Float[Array, "m lam"]:
+        """The mean squared error, against the noiseless truth, of each fit on a path."""
+
+    def draw_shifted(
+        self, key: PRNGKeyArray, T: Array, real_fraction: Values, rows: int, spectrum: Array
+    ) -> Design:
+        """As ``draw``, but the synthetic rows have another spectrum."""
+        raise ValueError("synthetic.spectrum needs a Problem: a data set's rows are given")
+
+    def require_rows(self, name: str, rows: int) -> None:
+        """Raise ValueError if no design can have this many rows."""
+
+    def empty_pool(self, like: Design, n: int) -> Pool:
+        """Room for ``n`` designs of this shape."""
+        return Pool.empty(like, n * len(like.X))
+
+    def add(self, pool: Pool, design: Design, labels: Float[Array, " rows"]) -> Pool:
+        """The pool with a design's live rows and their labels appended."""
+        return pool.add(design, labels)
+
+    def valid(self) -> Values:
+        """Whether every value is allowed; for traced values, which could not be refused."""
+        return True

@@ -1,0 +1,227 @@
+"""One round of training: how many rows, how they are labelled and weighted, and the estimator."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypedDict
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from . import checks
+from .checks import Numbers
+from .design import Design
+from .estimator import Estimator, Model
+from .learner import Learner
+from .numerics import Values, is_traced, matmul, poison
+from .synthetic import Synthetic
+from .verifier import Verifier
+
+_NUMBERS = {
+    "T": checks.size,
+    "lam": checks.penalty,
+    "noise": checks.non_negative,
+    "real_fraction": checks.fraction,
+    "real_weight": checks.fraction,
+    "blend": checks.fraction,
+}
+
+
+class Parts(TypedDict, total=False):
+    """The objects that any stage may be given. See ``Stage``."""
+
+    synthetic: Synthetic | None
+    verifier: Verifier | None
+    estimator: Estimator | None
+
+
+class StageOptions(Parts, total=False):
+    """The keywords that make the downstream stage more than the paper's."""
+
+    real_weight: Numbers | None
+
+
+class Mix(NamedTuple):
+    """Labels that are, on average, real × truth + (1 - real) × teacher.
+
+    Attributes:
+        noise: the variance of the label noise, averaged over the rows.
+        spread: the share of the teacher's own risk that acts as more noise, because rows differ
+            in who labelled them.
+    """
+
+    real: Values
+    noise: Values
+    spread: Values
+
+
+class Stage(eqx.Module):
+    """Each generator is a stage, and so is the downstream model.
+
+    Its numbers may be arrays: a workflow's are schedules, and the downstream ones span a grid.
+
+    Attributes:
+        T, lam: the number of rows, and the ridge.
+        noise: the standard deviation of the noise on synthetic labels.
+        real_fraction: the share of the rows that keep true labels, with the source's noise σ.
+        real_weight: their share of the loss; None if every row counts alike.
+        blend: in place of real rows, the weight of a fresh true label in every row's label.
+        synthetic, verifier: how the other rows differ from real ones, and who filters them.
+    """
+
+    T: Values
+    lam: Values
+    noise: Values
+    estimator: Estimator
+    real_fraction: Values
+    real_weight: Values | None = None
+    blend: Values | None = None
+    synthetic: Synthetic | None = None
+    verifier: Verifier | None = None
+
+    @classmethod
+    def downstream(
+        cls,
+        T: Values,
+        lam: Values,
+        sigma: Values,
+        real_fraction: Numbers,
+        default: Estimator,
+        options: StageOptions,
+    ) -> "Stage":
+        """The last stage, from a public function's keywords. ``T`` and ``lam`` are checked."""
+        parts: Any = dict(options)
+        if (weight := parts.pop("real_weight", None)) is not None:
+            weight = checks.fraction("real_weight", weight)
+        check_parts(parts)
+        given: dict[str, Any] = {"estimator": default}
+        given |= {name: part for name, part in parts.items() if part is not None}
+        real = checks.fraction("real_fraction", real_fraction)
+        return cls(T, lam, sigma, real_fraction=real, real_weight=weight, **given)
+
+    def replace(self, **changes: Values) -> "Stage":
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def at(self, m: Values) -> "Stage":
+        """Generator ``m + 1`` of a stage whose numbers may be schedules."""
+        return self._map(lambda setting: at(setting, m))
+
+    def over(self, n: int) -> "Stage":
+        """Generators 1 to ``n``: every number becomes a list of n."""
+        return self._map(lambda setting: over(setting, n))
+
+    def _map(self, function: Callable[[Values], Values]) -> "Stage":
+        return self.replace(**jax.tree.map(function, {k: getattr(self, k) for k in _NUMBERS}))
+
+    @property
+    def plain(self) -> bool:
+        """Whether this is ridge regression on rows that differ in nothing but their labels."""
+        extras = self.real_weight, self.synthetic, self.verifier
+        return bool(self.estimator.is_ridge) and all(extra is None for extra in extras)
+
+    @property
+    def real_rows(self) -> Values:
+        """How many rows are real in a simulation."""
+        return (self.real_fraction * self.T).round()
+
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether some rows may be real."""
+        return is_traced(self.real_fraction) or bool(np.any(self.real_fraction))
+
+    @property
+    def synthetic_noise(self) -> Values:
+        """``noise``, unless ``synthetic`` has its own."""
+        own = None if self.synthetic is None else self.synthetic.noise
+        return self.noise if own is None else own + 0 * self.noise
+
+    def mix(self, sigma: Values) -> Mix:
+        """What the labels are made of, given the noise σ on true ones."""
+        true, synthetic = sigma**2, self.synthetic_noise**2
+        if (w := self.blend) is not None:
+            return Mix(w, w**2 * true + (1 - w) ** 2 * synthetic, 0 * w)
+        p = self.real_fraction
+        return Mix(p, p * true + (1 - p) * synthetic, p * (1 - p))
+
+    def draw(self, key: PRNGKeyArray, learner: Learner) -> Design:
+        """The stage's inputs."""
+        spectrum = None if self.synthetic is None else self.synthetic.spectrum
+        return learner.draw(key, self.T, self.real_fraction, spectrum)
+
+    def label(
+        self, key: PRNGKeyArray, learner: Learner, design: Design, teacher: Model
+    ) -> tuple[Design, Float[Array, " rows"]]:
+        """The rows that pass, with their weights, and the labels. ``key`` is split further."""
+        _, first, second, _, shift_key, verifier_key = jax.random.split(key, 6)
+        own = first if self.blend is None else second
+        labels = learner.label(own, design, teacher, self.synthetic_noise)
+        if self.synthetic is not None and self.synthetic.shifted:
+            X = learner.source.features(design)
+            shift = self.synthetic.draw_shift(shift_key, X.shape[1], X.dtype)
+            labels += jnp.where(design.real, 0, matmul(X, shift))
+        if self.blend is not None:
+            true = learner.label(first, design, learner.truth, learner.sigma)
+            labels = self.blend * true + (1 - self.blend) * labels
+        if self.verifier is not None:
+            design = design.keep(
+                self.verifier.accepts(verifier_key, learner.source, design, labels)
+            )
+            design = design.replace(T=poison(design.T, design.T > 0))
+        return self._weighted(design), labels
+
+    def _weighted(self, design: Design) -> Design:
+        if self.real_weight is None:
+            return design
+        real, share = jax.lax.stop_gradient(self.real_rows), self.real_weight
+        synthetic = design.T - real
+        exist = ((real > 0) | (share == 0)) & ((synthetic > 0) | (share == 1))
+        each = share / jnp.maximum(real, 1), (1 - share) / jnp.maximum(synthetic, 1)
+        weight = design.T * jnp.where(design.real, *each)
+        return design.replace(weight=weight, T=poison(design.T, exist))
+
+    def check(self, d: int | None, *, sampled: bool = False) -> None:
+        """Raise ValueError unless the parts suit each other and d modes (None for a data set)."""
+        real = self.real_rows if sampled else self.real_fraction * self.T
+        if self.synthetic is not None:
+            self.synthetic.check(d)
+        if self.verifier is not None:
+            kept_anyway = real > 0
+            noise = self.synthetic_noise * (1 if self.blend is None else 1 - self.blend)
+            self.verifier.check(d, self.T * ~kept_anyway, noise)
+        if self.real_weight is None or is_traced(self.real_weight, real):
+            return
+        if np.any((self.real_weight > 0) & (real == 0)):
+            raise ValueError("real_weight is above 0, but real_fraction leaves no real row")
+        if np.any((self.real_weight < 1) & (real == self.T)):
+            raise ValueError("real_weight is below 1, but real_fraction leaves no synthetic row")
+
+    def valid(self) -> Values:
+        """Whether every value is allowed; for traced values, which could not be refused."""
+        verdict = checks.all_hold(self, _NUMBERS) & self.estimator.valid()
+        for part in self.synthetic, self.verifier:
+            verdict = verdict if part is None else verdict & part.valid()
+        return verdict
+
+
+def at(setting: Values, m: Values) -> Values:
+    """A setting's value for generator ``m + 1``, whether it is one number or a schedule."""
+    if setting.ndim == 0:
+        return setting
+    return (jnp.asarray(setting) if is_traced(m) else setting)[m]
+
+
+def over(setting: Values, n: int) -> Values:
+    """A setting's values for generators 1 to ``n``."""
+    return setting[:n] if setting.ndim else setting[None].repeat(n)
+
+
+def check_parts(options: Parts) -> None:
+    """Raise unless each keyword is known, and each object is of its kind."""
+    for name in options.keys() - Parts.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {name!r}")
+    for name, kind in ("synthetic", Synthetic), ("verifier", Verifier), ("estimator", Estimator):
+        if options.get(name) is not None:
+            checks.instance(name, options.get(name), kind)

@@ -1,0 +1,45 @@
+"""Ridge regression on a random projection: a model whose size can be varied."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from ..core import Design, checks
+from ..core.checks import Numbers
+from ..core.declarations import declaration
+from ..core.numerics import Values, matmul, poison
+from ..core.variates import bartlett
+from .ridge import LinearEstimator, Ridge
+
+
+class Projection(LinearEstimator):
+    """w = S v, where v is the ridge fit to the features X S, and S is new in each fit.
+
+    S has ``width`` columns of entries N(0, 1 / width), so a very wide model is plain ridge. After
+    Dohmatob, Feng, Subramonian and Kempe, arXiv:2410.04840.
+
+    >>> float(Projection(width=200).width)
+    200.0
+    """
+
+    width: Values
+
+    def __init__(self, width: Numbers) -> None:
+        self.width = checks.size("width", width, (0,))
+
+    @declaration
+    def projection_width(self) -> Values:
+        return self.width
+
+    def fit_path(
+        self, key: PRNGKeyArray, design: Design, labels: Float[Array, "m rows"], lams: Array
+    ) -> Float[Array, "m lam d"]:
+        """The fit depends on S through S Sᵀ alone, so a factor with at most d columns serves."""
+        d = design.X.shape[1]
+        width = jax.lax.stop_gradient(jnp.asarray(self.width, design.X.dtype))
+        factor = bartlett(key, width, d, d) / jnp.sqrt(width)
+        v = Ridge().fit_path(key, design.replace(X=matmul(design.X, factor.T)), labels, lams)
+        return poison(matmul(v, factor), checks.count.holds(width))
+
+    def valid(self) -> Values:
+        return checks.size.holds(self.width)

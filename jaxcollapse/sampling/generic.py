@@ -1,0 +1,126 @@
+"""The sampler that runs any source, estimator and workflow word for word.
+
+The Bartlett sampler is this same code, on a source whose designs are triangular factors.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from ..core import Design, Estimator, Learner, Model, Source, Stage
+from ..core.learner import Teacher
+from ..core.numerics import Values, poison
+from ..core.variates import split
+from ..workflows import Workflow
+
+_FITS, _RISK = np.uint32(2**32 - 1), np.uint32(2**32 - 2)  # streams that no generation has
+
+
+class Lineup(NamedTuple):
+    """The generators of one seed, stacked, and the key of that seed's ``Source.for_seed``."""
+
+    models: Model
+    source_key: Array
+
+
+def source_key(key: PRNGKeyArray) -> Array:
+    """The words of a key that both halves of a seed share, from the key of the generators."""
+    return jax.random.key_data(split(key, 16)[-1])
+
+
+def _seed_source(source: Source, words: Array) -> Source:
+    return source.for_seed(jax.random.wrap_key_data(words, impl="threefry2x32"))
+
+
+class Generators(eqx.Module):
+    """Called with a key, runs a workflow's own steps, and gives the models at ``kept``.
+
+    Attributes:
+        last: the length of the scan, which is the last of ``kept``.
+        capacity: the rows that a design of traced size is padded to.
+    """
+
+    source: Source
+    estimator: Estimator
+    workflow: Workflow
+    kept: Values
+    last: int = eqx.field(static=True)
+    capacity: int = eqx.field(static=True)
+
+    def __call__(self, key: PRNGKeyArray) -> Model:
+        source = _seed_source(self.source, source_key(key))
+        learner = Learner.of(source, self.estimator, jax.random.fold_in(key, _FITS), self.capacity)
+        if self.last and isinstance(learner.truth, Teacher):
+            learner = self._shaped(learner)
+        with jax.default_matmul_precision("highest"):
+            return self.workflow.generators(key, learner, self.last, self.kept)
+
+    def _shaped(self, learner: Learner) -> Learner:
+        """The learner with a truth in the shape of its fitted models, found by tracing a step."""
+        widths = [0]
+
+        class Probe(Learner):
+            def fit(self, design: Design, labels: Array, lam: Values = None) -> Model:
+                widths.append(len(design.X))
+                fitted.append(jax.eval_shape(super().fit, design, labels, lam))
+                return self.truth
+
+        def step(probe: Learner) -> Model:
+            memory = self.workflow.start(probe.key, probe, self.last)
+            return self.workflow.step(probe.key, probe, probe.truth, memory, jnp.int32(0))[0]
+
+        fitted: list[Model] = [learner.truth]
+        parts = learner.source, learner.estimator, learner.truth, learner.key, learner.capacity
+        model = eqx.filter_eval_shape(step, Probe(*parts))
+        if not isinstance(model, Teacher) or model.is_truth.dtype != jnp.int32:
+            raise ValueError(
+                "chain must return a model from learner.fit: these models are not vectors of "
+                "weights, so combine their predictions"
+            )
+        blank = jax.tree.map(jnp.zeros_like, fitted[np.argmax(widths)].fitted)
+        truth = Teacher(blank, learner.truth.is_truth)
+        return dataclasses.replace(learner, truth=truth, width=max(widths))
+
+
+class Downstream(eqx.Module):
+    """The last stage. One design and one noise serve every generator and every λ.
+
+    Attributes:
+        teaching: the generators' estimator, which gives their labels.
+        capacity: the rows that the design is padded to, so that nearby T share one program.
+    """
+
+    source: Source
+    teaching: Estimator
+    stage: Stage
+    capacity: int = eqx.field(static=True)
+
+    def __call__(self, key: PRNGKeyArray, lineup: Lineup) -> Float[Array, "n lam"]:
+        stage, source = self.stage, _seed_source(self.source, lineup.source_key)
+        learner = Learner.of(source, self.teaching, jax.random.fold_in(key, _FITS), self.capacity)
+        rows = stage.draw(jax.random.split(key)[0], learner)
+
+        def label(teacher: Model) -> tuple[Design, Array]:
+            return stage.label(key, learner, rows, teacher)
+
+        def risks(design: Design, labels: Array) -> Array:
+            path = stage.estimator.fit_path(learner.key, learner.shown(design), labels, stage.lam)
+            risk = source.risk(jax.random.fold_in(key, _RISK), stage.estimator, path)
+            return poison(risk, design.T > 0)
+
+        def alone(teacher: Model) -> Array:
+            design, labels = label(teacher)
+            return risks(design, labels[None])[0]
+
+        if stage.verifier is not None:  # it keeps other rows for each teacher
+            return jax.lax.map(alone, lineup.models)
+        if self.teaching.linear:  # all the labels are one product
+            labels = jax.vmap(lambda teacher: label(teacher)[1])(lineup.models)
+        else:
+            labels = jax.lax.map(lambda teacher: label(teacher)[1], lineup.models)
+        return risks(label(learner.truth)[0], labels)

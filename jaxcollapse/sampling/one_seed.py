@@ -1,0 +1,103 @@
+"""One seed as a pure function, whose draws do not depend on which of its inputs are traced."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from ..core import Estimator, Features, Model, StageOptions, checks
+from ..core.checks import Key, Numbers
+from ..core.learner import poison_all
+from ..core.numerics import Values, cast, poison
+from ..estimators import Ridge
+from ..sources import Data, DataSource, Problem, ProblemSource
+from ..workflows import Workflow
+from . import generic
+from .choose import Plan, choose
+from .job import Job, as_source, generations, last_stage
+
+
+def sample_risk(
+    key: Key,
+    problem: Problem | Data,
+    chain: Workflow,
+    n: Numbers,
+    T: Numbers,
+    lam: Numbers | Callable[[Any], Any],
+    real_fraction: Numbers = 0.0,
+    *,
+    sigma: Numbers | None = None,
+    **options: Unpack[StageOptions],
+) -> Float[Array, "*n_and_lam"]:
+    """The risk of one draw of Section 3. ``jit``, ``vmap`` and ``grad`` apply.
+
+    ``n`` must be known, and may be a list. ``lam`` may be an array or a ``Schedule``; all its
+    values share one data set. The result has the axes of ``n``, then those of ``lam``. The other
+    arguments are those of ``simulate``.
+
+    >>> import jaxcollapse as jc
+    >>> problem, chain = jc.Problem.isotropic(5, sigma=0.1), jc.Chain(T0=20, sigma0=0.2)
+    >>> sample_risk(0, problem, chain, n=[0, 3], T=20, lam=[0.0, 0.1, 1.0]).shape
+    (2, 3)
+    """
+    source = as_source(problem, sigma)
+    whole, T = generations(chain, n, (0, 1), source.modes), checks.count("T", T, (0,))
+    lams = checks.penalty("lam", lam(T) if callable(lam) else lam)
+    stage = last_stage(source, T[None], lams.reshape(1, -1), real_fraction, options)
+    job = Job(
+        source, chain.settled(stage.estimator), whole.ravel(), stage, source.dtype, smooth=True
+    )
+    valid = stage.replace(lam=np.zeros(())).valid() & checks.penalty.holds(lams.ravel())
+    valid = valid & _valid(source, job.workflow) & checks.count.holds(T)
+    risk = _risk(checks.random_key(key), cast(choose(job), job.dtype), valid)
+    return risk.reshape(whole.shape + lams.shape)
+
+
+def relabel(
+    key: Key, problem: Problem, chain: Workflow, n: int, features: Features | str = "gaussian"
+) -> Float[Array, "n+1 d"]:
+    """Equation (4) on real rows: the weights of generators 0 (which is w0) to ``n``.
+
+    >>> import jaxcollapse as jc
+    >>> relabel(0, jc.Problem.isotropic(5, sigma=0.1), jc.Chain(T0=20, sigma0=0.2), n=3).shape
+    (4, 5)
+    """
+    checks.instance("problem", problem, Problem)
+    kept = np.arange(int(generations(chain, n, (0,), problem.d)) + 1)
+    if not chain.estimator_given(Ridge()).linear:
+        raise ValueError("chain must fit a linear estimator, whose models are weights")
+    return generator_models(key, as_source(problem, features=features), Ridge(), chain, kept)
+
+
+def generator_models(
+    key: Key,
+    source: ProblemSource | DataSource,
+    estimator: Estimator,
+    chain: Workflow,
+    kept: np.ndarray,
+) -> Model:
+    """The models of generators ``kept``, which rises from 0, by the workflow's own steps."""
+    chain, last = chain.settled(estimator), int(kept[-1])
+    parts = source, chain.estimator_given(estimator), chain, kept.astype(np.int32)
+    sampler = cast(generic.Generators(*parts, last, chain.capacity(last)), source.dtype)
+    return _models(checks.random_key(key), sampler, _valid(source, chain))
+
+
+def _valid(source: ProblemSource | DataSource, chain: Workflow) -> Values:
+    whole = True if chain.recipe is None else checks.count.holds(chain.recipe.stage.T).all()
+    return source.valid() & chain.valid() & whole
+
+
+@eqx.filter_jit
+def _models(key: PRNGKeyArray, sampler: generic.Generators, valid: Values) -> Model:
+    return poison_all(sampler(key), valid)
+
+
+@eqx.filter_jit
+def _risk(key: PRNGKeyArray, plan: Plan, valid: Values) -> Array:
+    upstream, downstream = jax.random.split(key)
+    with jax.default_matmul_precision("highest"):
+        return poison(plan.assess[0](downstream, plan.teach(upstream)), valid)
