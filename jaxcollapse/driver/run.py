@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +38,7 @@ def run(experiment: Experiment, options: Options) -> xr.Dataset:
     Once ``out`` holds the result, its path is in ``encoding["source"]``, as after ``load``.
     """
     with termination.after_cleanup(options.out is not None) as check, ExitStack() as stack:
-        identity = layout.identity(experiment, options)
-        engine, path, saved = _start(experiment, options, identity, stack)
+        engine, path, saved = _start(experiment, options, stack)
         tally = Tally(options.seeds, experiment.grid.shape, options.dtype, options.summary)
         if saved:
             tally.restore(saved)
@@ -48,7 +48,7 @@ def run(experiment: Experiment, options: Options) -> xr.Dataset:
             theory = jax.device_get(experiment.theory())
 
         def assemble() -> xr.Dataset:
-            return layout.assemble(identity, experiment, tally, theory)
+            return layout.assemble(experiment, options, tally, theory)
 
         saver = checkpoint.Saver(path, tally.seeds, assemble)
         stack.callback(lambda: saver.save(tally.seeds))
@@ -69,10 +69,11 @@ def run(experiment: Experiment, options: Options) -> xr.Dataset:
 
 
 def _start(
-    experiment: Experiment, options: Options, identity: xr.Dataset, stack: ExitStack
+    experiment: Experiment, options: Options, stack: ExitStack
 ) -> tuple[Engine, Path | None, dict[str, Any]]:
     """Make every check that can refuse the run, and settle what all processes must share."""
     engines, paths = [], []
+    identity = partial(layout.identity, experiment, options)
 
     def prepare() -> dict[str, Any]:
         require_room(experiment.grid, options)
@@ -85,11 +86,11 @@ def _start(
             paths.append(stack.enter_context(storage.claim(options.out)))
             checkpoint.require_writer(paths[0])
             if not options.overwrite:
-                saved = checkpoint.saved_seeds(paths[0], identity, options.seeds)
+                saved = checkpoint.saved_seeds(paths[0], identity(), options.seeds)
         engines.append(Engine(experiment, options))
         job = ""
         if jax.process_count() > 1:
-            job = f"{layout.fingerprint(identity)} {options.seeds} {jax.local_device_count()}"
+            job = f"{layout.fingerprint(identity())} {options.seeds} {jax.local_device_count()}"
         return saved | {"job": job, "size": engines[0].size}
 
     outcomes = cluster.agree(prepare)

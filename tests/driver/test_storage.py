@@ -126,6 +126,16 @@ def test_zeroed_samples_are_found_and_not_extended(out):
     assert out.read_bytes() == content
 
 
+def test_a_zeroed_heap_is_found(out):
+    simulate(out=out)
+    content = bytearray(out.read_bytes())
+    start = content.index(b"GCOL") + 16
+    content[start : start + 64] = bytes(64)
+    out.write_bytes(content)
+    with pytest.raises(ValueError, match="is damaged"):
+        jc.load(out)
+
+
 @pytest.mark.parametrize("summary", [False, True])
 def test_the_checksum_covers_every_variable_and_attribute(out, summary):
     result = simulate(lam=jc.Schedule([0.5, 1]), summary=summary, out=out)

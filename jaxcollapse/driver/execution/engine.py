@@ -122,9 +122,16 @@ class Engine:
         inputs = [(half.arrays, self.key, half.stream) for half in self.halves.all]
         distinct = {id(array): array for array in jax.tree.leaves(inputs)}
         typed = {i: _typed(array, self.halves.type_of(array)) for i, array in distinct.items()}
+        few_calls = self.on_cpu and self.mesh.size == 1 and self.options.seeds <= 4 * self.batch
+        ahead = {i: a for i, a in typed.items() if not (few_calls and _is_small(a))}
         with jax.enable_x64(self.options.dtype == np.float64):
-            sent = jax.device_put(typed, NamedSharding(self.mesh, PartitionSpec()))
+            sent = typed | jax.device_put(ahead, NamedSharding(self.mesh, PartitionSpec()))
         return jax.tree.map(lambda array: sent[id(array)], inputs)
+
+
+def _is_small(array: Any) -> bool:
+    """Such an array is quicker to pass to a few calls than to place beforehand."""
+    return isinstance(array, np.ndarray) and array.size <= 2**12
 
 
 def _typed(array: Any, dtype: np.dtype) -> Any:

@@ -1,6 +1,7 @@
 """An experiment's halves, measured, with the λ axis split where it would not fit."""
 
 import math
+from functools import cache
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -55,10 +56,7 @@ class Halves:
         return [self.teach, *(half for pieces in self.downstream for half in pieces)]
 
     def type_of(self, array: Any) -> np.dtype:
-        if jnp.issubdtype(array.dtype, jnp.floating):
-            return self.dtype
-        with jax.enable_x64(self.dtype == np.float64):
-            return jax.dtypes.canonicalize_dtype(array.dtype)
+        return _run_type(array.dtype, self.dtype)
 
     def _half(self, module: Any, stream: np.ndarray, *teachers: Any) -> Half:
         skeleton, arrays = programs.Skeleton.of(module)
@@ -100,6 +98,14 @@ class Halves:
         if (counted := program.build(quick=False).memory_analysis()) is None:
             return half.measure.peak_bytes
         return int(1.1 * (counted.temp_size_in_bytes + counted.output_size_in_bytes))
+
+
+@cache
+def _run_type(dtype: np.dtype, precision: np.dtype) -> np.dtype:
+    if jnp.issubdtype(dtype, jnp.floating):
+        return precision
+    with jax.enable_x64(precision == np.float64):
+        return jax.dtypes.canonicalize_dtype(dtype)
 
 
 def _peak(downstream: list[list[Half]]) -> int:

@@ -28,12 +28,16 @@ VERSIONS = {
 
 def identity(experiment: Experiment, options: Options) -> xr.Dataset:
     """All that two runs must share for one to continue the other."""
-    attrs = experiment.inputs.attrs | {
+    attrs = _settings(experiment, options)
+    return indexed(xr.Dataset(experiment.inputs.variables, experiment.grid.coords(), attrs))
+
+
+def _settings(experiment: Experiment, options: Options) -> dict[str, Any]:
+    return experiment.inputs.attrs | {
         "key": np.uint64(options.key),
         "precision": options.dtype.name,
         "summary": int(options.summary),
     }
-    return indexed(xr.Dataset(experiment.inputs.variables, experiment.grid.coords(), attrs))
 
 
 def fingerprint(run: xr.Dataset) -> str:
@@ -53,7 +57,7 @@ def differences(run: xr.Dataset, saved: xr.Dataset) -> list[Hashable]:
     return [*variables, *attributes]
 
 
-def assemble(run: xr.Dataset, experiment: Experiment, tally: Tally, theory: Any) -> xr.Dataset:
+def assemble(experiment: Experiment, options: Options, tally: Tally, theory: Any) -> xr.Dataset:
     """The result for the seeds done so far."""
     seeds, mean, spread = moments = tally.moments()
     cells: dict[str, Any] = {
@@ -68,6 +72,6 @@ def assemble(run: xr.Dataset, experiment: Experiment, tally: Tally, theory: Any)
         variables = {"seed": np.arange(seeds), "risk": (("seed", *CELL), tally.samples)}
     variables |= {name: (CELL, values) for name, values in cells.items()}
     devices = f"{jax.device_count()} x {jax.local_devices()[0].device_kind}"
-    attrs = run.attrs | {"seeds": seeds, "device": devices} | VERSIONS
+    attrs = _settings(experiment, options) | {"seeds": seeds, "device": devices} | VERSIONS
     variables = dict(experiment.inputs.variables) | variables
     return indexed(xr.Dataset(variables, experiment.grid.coords(), attrs))

@@ -7,6 +7,8 @@ nothing else, and a file that it writes from a selection carries no stale checks
 import hashlib
 import math
 import os
+import re
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -50,7 +52,8 @@ def write(result: xr.Dataset, path: Path) -> None:
 def read(path: Path) -> xr.Dataset:
     """The file's contents, in memory. A file that other tools wrote has no checksum to check."""
     netCDF4 = library()
-    path.open("rb").close()  # names a lack of permission, which HDF5 would not
+    if not _heaps_are_sound(path.read_bytes()):
+        raise ValueError(f"{path} is damaged")
     try:
         with netCDF4.Dataset(path) as file:
             if SEAL not in file.groups or file[SEAL].sha256 == _digest(file):
@@ -58,6 +61,21 @@ def read(path: Path) -> xr.Dataset:
     except (OSError, RuntimeError, AttributeError, UnicodeError) as error:
         raise ValueError(f"{path} is not a netCDF file, or is damaged") from error
     raise ValueError(f"{path} is damaged, or was edited: it no longer matches its checksum")
+
+
+def _heaps_are_sound(content: bytes) -> bool:
+    """HDF5 loops for ever on a zeroed entry in a global heap, the one part that it does not check.
+
+    A heap and each entry have a 16-byte header that ends in a size. Entry 0 is the free space.
+    """
+    for heap in re.finditer(b"GCOL\x01\0\0\0(.{8})", content, re.DOTALL):
+        place, end = heap.end(), heap.start() + int.from_bytes(heap[1], "little")
+        while place + 16 <= min(end, len(content)):
+            number, size = struct.unpack_from("<H6xQ", content, place)
+            if number == size == 0:
+                return False
+            place += 16 + 8 * math.ceil(size / 8) if number else size
+    return True
 
 
 def _digest(file: Any) -> str:
