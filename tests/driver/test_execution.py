@@ -68,6 +68,24 @@ def test_a_device_sums_up_its_own_seeds(unit, monkeypatch, x64):
     assert {len(array) for array in jax.tree.leaves(fetched)} == {3}
 
 
+@pytest.mark.slow
+def test_several_devices_each_sum_up_their_own(python):
+    ended = python("""
+        import jax, numpy as np
+        jax.config.update("jax_num_cpu_devices", 4)
+        from functools import partial
+        from jaxcollapse.driver.execution import outputs
+        from tests.driver.case import simulate
+        summary = outputs.summary
+        outputs.summary = lambda *given, on_device: summary(*given, on_device=True)
+        for precision in "float64", "float32":
+            run = partial(simulate, 38, precision=precision)
+            for name in "risk_mean", "risk_stderr":
+                np.testing.assert_allclose(run(summary=True)[name], run()[name], rtol=1e-12)
+    """)
+    assert ended.returncode == 0, ended.stderr
+
+
 EIGHT = {"CUDA_VISIBLE_DEVICES": "0,1,2,3,4,5,6,7"}
 
 

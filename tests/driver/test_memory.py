@@ -58,6 +58,7 @@ def test_the_limits_of_an_outer_control_group_count(membership, files, tmp_path,
 def test_ulimit_counts():
     import resource
 
+    simulate()  # JAX's threads take their address space
     before = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9, before[1]))
     try:

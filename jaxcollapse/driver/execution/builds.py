@@ -11,7 +11,7 @@ from .halves import Halves
 from .sizing import Size
 
 # A program is optimised once it has been asked for this many operations. On them a quick build
-# loses about a tenth of the time that optimising takes: warm speed is worth paying early for.
+# loses a tenth to a half of the time that optimising takes: warm speed is worth paying early for.
 REPAYS = 1.5e9
 
 

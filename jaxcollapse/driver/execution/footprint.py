@@ -11,7 +11,11 @@ import jax
 from jax.extend import core
 
 TRIPS = 8  # a guess for a loop whose length depends on the data
-_VIEWS = {"broadcast_in_dim", "reshape", "squeeze", "slice", "stop_gradient"}
+_STEPS = (  # for each element, where that is far from one
+    dict.fromkeys(["broadcast_in_dim", "reshape", "squeeze", "slice", "stop_gradient"], 0)
+    | dict.fromkeys(["exp", "expm1", "log", "log1p", "pow", "tanh", "logistic", "erf_inv"], 50)
+    | dict.fromkeys(["random_bits", "threefry2x32", "sort"], 200)
+)
 
 
 def peak_bytes(jaxpr: core.Jaxpr, platform: str) -> int:
@@ -35,24 +39,27 @@ def peak_bytes(jaxpr: core.Jaxpr, platform: str) -> int:
 
 
 def operations(jaxpr: core.Jaxpr, platform: str) -> int:
-    """Roughly, the steps of compiled code in one call: one for each element that is computed.
-
-    The inside of a matrix product or a decomposition is a library's code, and is not counted.
-    """
+    """Roughly, the steps of compiled code in one call, counting an addition as one."""
     total = 0
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         if inner := [operations(part, platform) for part in _inner(equation, platform)]:
             trips = equation.params["length"] if name == "scan" else TRIPS if name == "while" else 1
             total += trips * max(inner)
-        elif name not in _VIEWS:
-            counted: Iterable[Any] = equation.outvars
-            if name.startswith("reduce"):
-                counted = equation.invars
-            elif name == "dynamic_update_slice":
-                counted = equation.invars[1:]
-            total += max((_size(variable.aval) for variable in counted), default=0)
+        else:
+            total += _STEPS.get(name, 1) * _elements(equation)
     return total
+
+
+def _elements(equation: core.JaxprEqn) -> int:
+    """The elements that an equation passes over. Inside a product or a factor, a library works."""
+    name = equation.primitive.name
+    counted: Iterable[Any] = equation.outvars
+    if name.startswith(("reduce", "arg", "dot")):
+        counted = [*equation.invars, *equation.outvars]
+    elif name.startswith(("dynamic_update_slice", "scatter")):
+        counted = equation.invars[1:]
+    return max((_size(variable.aval) for variable in counted), default=0)
 
 
 def decomposes(jaxpr: core.Jaxpr, platform: str) -> bool:

@@ -137,6 +137,8 @@ class Program:
                 on_cpu = self.mesh.devices.flat[0].platform == "cpu"
                 options: Any = QUICK_OPTIONS if quick else CPU_OPTIONS
                 self.builds[quick] = self._lowered.compile(options if on_cpu else None)
+                if not quick:  # it is large, and no other build will follow
+                    self._lowered = None
             return self.builds[quick]
 
     def _lower(self) -> jax.stages.Lowered:
