@@ -5,7 +5,7 @@ from .optima.best_ridge import optimal_lambda
 from .optima.joint import Tuning, optimize
 from .optima.real_share import Requirement, required_real_fraction
 from .prediction import Decomposition, decompose, generator_risk, risk
-from .recursions.coverage import NoTheoryError
+from .recursions.choose import NoTheoryError
 from .ridgeless import null_crossing, ridgeless_risk
 from .scaling import Slope, clean_rate, ell_crit, ell_star, fit_slope, optimal_rate, rate
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..core import Schedule, checks
+from ..core import Schedule, Stage, checks
 from ..core.numerics import Tree, Values, is_traced, poison, working_dtype
 from ..sources import Problem
 from .modal import APART, ModalProblem, out_of_range, usable
@@ -43,6 +43,12 @@ def ridge(lam: Any, T: Any) -> Values:
         return checks.penalty("lam", lam)
     broadcast(T=checks.size("T", T), ell=lam.ell)
     return or_nan(lam(T), lam.valid())
+
+
+def require_stage(problem: ModalProblem, stage: Stage, dtype: np.dtype, suffix: str = "") -> None:
+    """Refuse a stage whose known numbers the working type cannot hold. Generators' end in 0."""
+    require_held(problem, dtype, **{f"T{suffix}": stage.T, f"lam{suffix}": stage.lam})
+    require_noise(f"sigma{suffix}", stage.noise, dtype)
 
 
 def require_held(problem: ModalProblem, dtype: np.dtype, **given: Values) -> None:

@@ -1,18 +1,19 @@
 """The predicted risk, Theorem 4.5, and its parts."""
 
-import math
-from typing import Any, NamedTuple
+import dataclasses
+from typing import NamedTuple, Unpack
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..core import checks
+from ..core import Schedule, StageOptions, checks
+from ..core.checks import Numbers
 from ..sources import Problem
 from ..workflows import Workflow
-from . import arguments, programs
-from .recursions.coverage import Lineage
-from .stage import Fit, Parts, downstream
+from .downstream import Parts, downstream
+from .recursions.choose import recipe_of
+from .setting import Setting
+from .stage import Fit, Moments
 
 
 class Decomposition(NamedTuple):
@@ -34,7 +35,13 @@ class Decomposition(NamedTuple):
 
 
 def risk(
-    problem: Problem, chain: Workflow, n: Any, T: Any, lam: Any, real_fraction: Any = 0.0
+    problem: Problem,
+    chain: Workflow,
+    n: Numbers,
+    T: Numbers,
+    lam: Numbers | Schedule,
+    real_fraction: Numbers = 0.0,
+    **options: Unpack[StageOptions],
 ) -> Array:
     """The expected risk (3) of ridge regression on generator n's labels: Theorem 4.5.
 
@@ -44,79 +51,84 @@ def risk(
 
     Args:
         problem: the true distribution.
-        chain: a ``Chain``, ``Blend`` or ``Accumulate``.
+        chain: a built-in workflow.
         n: the number of generations; 0 is clean data.
         T: the downstream sample size, which need not be whole.
         lam: the downstream ridge, or a ``Schedule``.
         real_fraction: the share of downstream rows that keep true labels.
 
     Raises:
-        NoTheoryError: for a workflow that only ``simulate`` covers.
+        NoTheoryError: for a setting that only ``simulate`` covers.
+
+    >>> import jaxcollapse as jc
+    >>> problem, chain = jc.Problem.isotropic(100, sigma=0.1), jc.Chain(T0=200, sigma0=0.2)
+    >>> print(f"{jc.risk(problem, chain, n=3, T=1100, lam=0):.3f}")  # 0.001 + 3 × 0.04
+    0.121
     """
-    lineage, *grid = _checked(problem, chain, n, T, lam, real_fraction)
-    return lineage.problem.accept(programs.run(_risk, lineage, *grid, work=_work(lineage, *grid)))
+    return Setting.of(problem, chain, n, T, lam, real_fraction, options).run(_risk)
 
 
 def decompose(
-    problem: Problem, chain: Workflow, n: Any, T: Any, lam: Any, real_fraction: Any = 0.0
+    problem: Problem,
+    chain: Workflow,
+    n: Numbers,
+    T: Numbers,
+    lam: Numbers | Schedule,
+    real_fraction: Numbers = 0.0,
+    **options: Unpack[StageOptions],
 ) -> Decomposition:
-    """``risk`` split into bias, variance and collapse, with ρ beside them: equation (19)."""
-    lineage, *grid = _checked(problem, chain, n, T, lam, real_fraction)
+    """``risk`` split into bias, variance and collapse, with ρ beside them: equation (19).
+
+    >>> import jaxcollapse as jc
+    >>> parts = decompose(jc.Problem.isotropic(100, 0.1), jc.Chain(200, 0.2), n=3, T=1100, lam=0)
+    >>> print(f"{parts.variance:.3f} {parts.collapse:.3f} {parts.rho:.3f}")
+    0.001 0.120 1.000
+    """
     n = checks.generation("n", n)
-    dtype = grid[0].dtype
-    unit = arguments.staged(Lineage.of(problem, chain, n + (n == 0), dtype), dtype)
-    parts = programs.run(_decompose, lineage, unit, *grid, work=_work(lineage, *grid))
-    return lineage.problem.accept(parts)
+    setting = Setting.of(problem, chain, n, T, lam, real_fraction, options)
+    begun = Setting.of(problem, chain, n + (n == 0), T, lam, real_fraction, options)
+    return setting.run(_decompose, begun)
 
 
-def generator_risk(problem: Problem, chain: Workflow, n: Any) -> Array:
-    """The risk of generator n itself, which is the floor of a ridgeless model as T grows."""
-    dtype = arguments.working_type(problem)
-    lineage = arguments.staged(Lineage.of(problem, chain, n, dtype), dtype)
-    return lineage.problem.accept(programs.run(_generator_risk, lineage, work=lineage.work(0)))
+def generator_risk(problem: Problem, chain: Workflow, n: Numbers) -> Array:
+    """The risk of generator n itself, which is the floor of a ridgeless model as T grows.
+
+    >>> import jaxcollapse as jc
+    >>> print(f"{generator_risk(jc.Problem.isotropic(100, 0.1), jc.Chain(200, 0.2), n=3):.3f}")
+    0.120
+    """
+    return Setting.of(problem, chain, n).run(_generator_risk)
 
 
-def _checked(problem: Problem, chain: Any, n: Any, T: Any, lam: Any, real: Any) -> tuple[Any, ...]:
-    dtype = arguments.working_type(problem, T, lam, real)
-    lineage = Lineage.of(problem, chain, n, dtype)
-    T, lam = checks.size("T", T), arguments.ridge(lam, T)
-    real = checks.fraction("real_fraction", real)
-    arguments.broadcast(n=lineage.generations.slot, T=T, lam=lam, real_fraction=real)
-    arguments.require_held(lineage.problem, dtype, T=T, lam=lam)
-    return arguments.staged((lineage, T, lam, real), dtype)
-
-
-def _work(lineage: Lineage, *grid: Array) -> float:
-    shape = jnp.broadcast_shapes(*map(jnp.shape, (lineage.generations.slot, *grid)))
-    return lineage.work(math.prod(shape))
-
-
-def _parts(lineage: Lineage, T: Array, lam: Array, real: Array) -> Parts:
-    critical = (lam == 0) & (lineage.problem.modes.rank == T)
-    fit = Fit.solve(lineage.problem, T, jnp.where(critical, 0, lam))
-    parts = downstream(lineage.problem, lineage.moments(), lineage.generations.slot, fit, real)
+def parts_of(setting: Setting, generators: Moments) -> Parts:
+    """The downstream stage on every cell, taught by these generators."""
+    problem, stage = setting.problem, setting.stage
+    critical = (stage.lam == 0) & (problem.modes.rank == stage.T)
+    fit = Fit.solve(problem, stage.T, jnp.where(critical, 0, stage.lam))
+    parts = downstream(problem, generators, setting.slot, fit, stage.mix(problem.sigma))
     # At T = rank, κ grows as √λ: a risk that is finite there leaves λ = 0 with an infinite slope.
     steep = critical & (parts.risk < jnp.inf)
-    parts = parts._replace(risk=parts.risk + steep * jnp.sqrt(jnp.where(steep, lam, 1)))
-    valid = checks.size.holds(T) & checks.penalty.holds(lam) & checks.fraction.holds(real)
-    return Parts(*(lineage.vouch(part, valid) for part in parts))
+    parts = parts._replace(risk=parts.risk + steep * jnp.sqrt(jnp.where(steep, stage.lam, 1)))
+    return Parts(*map(setting.vouch, parts))
 
 
-def _risk(lineage: Lineage, T: Array, lam: Array, real: Array) -> Array:
-    return _parts(lineage, T, lam, real).risk
+def _risk(setting: Setting) -> Array:
+    return parts_of(setting, setting.moments()).risk
 
 
-def _decompose(lineage: Lineage, unit: Lineage, *grid: Array) -> Decomposition:
+def _decompose(setting: Setting, begun: Setting) -> Decomposition:
+    """``begun`` has n = 1 in place of 0, as ρ at n = 0 is that of the first generation."""
     # The risk is affine in σ0², so ρ comes from a problem whose only input is σ0 = 1.
-    silent = (0 * unit.problem.modes.power, 0 * unit.problem.sigma, 1 + 0 * unit.workflow.sigma0)
-    unit = eqx.tree_at(
-        lambda x: (x.problem.modes.power, x.problem.sigma, x.workflow.sigma0), unit, silent
-    )
-    rho = _parts(unit, *grid).collapse / unit.generations.wanted[unit.generations.slot]
-    return Decomposition(*_parts(lineage, *grid)[1:], lineage.vouch(rho))
+    problem, recipe = begun.problem, recipe_of(begun.workflow)
+    modes = problem.modes._replace(power=0 * problem.modes.power)
+    silent = problem._replace(modes=modes, sigma=0 * problem.sigma)
+    unit = dataclasses.replace(begun, problem=silent, stage=begun.stage.replace(noise=silent.sigma))
+    noisy = recipe._replace(stage=recipe.stage.replace(noise=1 + 0 * recipe.stage.noise))
+    rho = parts_of(unit, unit.moments(noisy)).collapse / unit.generations.wanted[unit.slot]
+    return Decomposition(*parts_of(setting, setting.moments())[1:], setting.vouch(rho))
 
 
-def _generator_risk(lineage: Lineage) -> Array:
-    generators = lineage.moments()
-    risks = jnp.where(generators.diverged, jnp.inf, generators.gap(lineage.problem.modes))
-    return lineage.vouch(risks[lineage.generations.slot])
+def _generator_risk(setting: Setting) -> Array:
+    generators = setting.moments()
+    risks = jnp.where(generators.diverged, jnp.inf, generators.gap(setting.problem.modes))
+    return setting.vouch(risks[setting.slot])

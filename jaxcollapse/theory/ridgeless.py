@@ -7,42 +7,49 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ..core import checks
+from ..core import Schedule, checks
+from ..core.checks import Numbers
 from ..core.numerics import Values, is_traced, poison
 from ..sources import Problem
 from ..workflows import Workflow
 from .modes import no_derivative
 from .prediction import decompose, risk
-from .recursions.coverage import Lineage, NoTheoryError, require_theory, schedule_length
-from .recursions.memory import reach
+from .recursions.choose import NoTheoryError, choose, recipe_of
+from .recursions.closed_form import CLOSED_FORM
+from .recursions.generations import schedule_length
+from .recursions.memory import MEMORY, reach
 
 MOST_VALUES = 2**23  # modes times generations that one call of a search holds
 
 
-def ridgeless_risk(problem: Problem, chain: Any, n: Any, T: Any) -> Array:
+def ridgeless_risk(problem: Problem, chain: Workflow, n: Numbers, T: Numbers) -> Array:
     """Theorem 4.1 at finite size: σ² d / (T - d - 1) + n σ0² d / (T0 - d - 1), exactly.
 
     Every fit is least squares on at least d + 2 rows, with the rank as d. Schedules, ``Blend``,
     ``Accumulate`` and shared designs have their own exact sums; ``real_fraction`` and
     ``subsample`` have none.
+
+    >>> import jaxcollapse as jc
+    >>> problem, chain = jc.Problem.isotropic(300, 0.0), jc.Chain(T0=302, sigma0=0.1)
+    >>> print(f"{ridgeless_risk(problem, chain, 1, 900):.1f} {risk(problem, chain, 1, 900, 0):.1f}")
+    3.0 1.5
     """
     checks.instance("problem", problem, Problem)
-    require_theory(chain)
+    recipe = recipe_of(chain)
     d, valid = problem.rank, problem.valid()
-    for name, size in ("T", checks.size("T", T)), ("T0", chain.T0):
+    for name, size in ("T", checks.size("T", T)), ("T0", recipe.stage.T):
         enough = size >= d + 2
         if not is_traced(enough) and not enough.all():
             raise ValueError(f"{name} must be at least d + 2 = {d + 2}, but got {size.min():g}")
         valid = valid & (enough if name == "T" else enough.all())
-    if getattr(chain, "subsample", None):
-        raise NoTheoryError("the exact finite-size risk with subsample")
+    if recipe.subsample or not recipe.stage.plain:
+        raise NoTheoryError("the exact finite-size risk with subsample or a general stage")
     edge: Values = 0.0
-    for name in {"lam0", "real_fraction"} & chain.rules.keys():
-        zero = (getattr(chain, name) == 0).all()
+    for name, setting in ("lam0", recipe.stage.lam), ("real_fraction", recipe.stage.real_fraction):
+        zero = (setting == 0).all()
         if not is_traced(zero) and not zero:
             raise NoTheoryError(f"the exact finite-size risk with {name} above 0")
         valid = valid & zero
-        setting = getattr(chain, name)
         if is_traced(setting):  # the formula holds at 0 alone, so it has no slope there
             edge += no_derivative(setting, True).sum()
     # The inverse Wishart mean 1 / (T - d - 1) is the asymptotic one of a problem with d + 1 modes.
@@ -53,7 +60,12 @@ def ridgeless_risk(problem: Problem, chain: Any, n: Any, T: Any) -> Array:
 
 
 def null_crossing(
-    problem: Problem, chain: Workflow, T: Any, lam: Any = 0.0, *, horizon: int = 1000
+    problem: Problem,
+    chain: Workflow,
+    T: Numbers,
+    lam: Numbers | Schedule = 0.0,
+    *,
+    horizon: int = 1000,
 ) -> Array:
     """The first n whose ``risk`` is above that of predicting zero; inf if there is none.
 
@@ -66,22 +78,30 @@ def null_crossing(
     clean = risk(problem, chain, 0, T, lam)
     # Rounding must not make a model that is the null predictor seem worse than it.
     null = jnp.full_like(clean, problem.null_risk * (1 + 8 * jnp.finfo(clean.dtype).eps))
-    route = Lineage.of(problem, chain, 0, clean.dtype).route
-    if route == "linear":
+    recursion, _ = choose(problem, recipe_of(chain), 0)
+    if recursion is CLOSED_FORM:
         growth = decompose(problem, chain, 1, T, lam).collapse
         first = jnp.where(growth > 0, jnp.floor((null - clean) / growth) + 1, jnp.inf)
         first = jnp.where(clean > null, 0, first)
     else:
-        horizon = min(horizon, reach(problem.d)) if route == "correlated" else horizon
+        horizon = min(horizon, reach(problem.d)) if recursion is MEMORY else horizon
         first = _search(problem, chain, T, lam, null, horizon)
     return poison(jax.lax.stop_gradient(first), ~jnp.isnan(clean))
 
 
-def _search(problem: Problem, chain: Any, T: Any, lam: Any, null: Array, horizon: int) -> Array:
+def _search(
+    problem: Problem,
+    chain: Workflow,
+    T: Numbers,
+    lam: Numbers | Schedule,
+    null: Array,
+    horizon: int,
+) -> Array:
     def risks(n: np.ndarray) -> Array:
         return risk(problem, chain, n.reshape(-1, *[1] * null.ndim), T, lam)
 
-    last = int(min(horizon, schedule_length(chain)))
+    most = schedule_length(recipe_of(chain))
+    last = int(min(horizon, most))
     size = max(1, MOST_VALUES // max(problem.d, null.size))
     first = jnp.full_like(null, jnp.inf)
     for start in range(0, last + 1, size):
@@ -89,7 +109,7 @@ def _search(problem: Problem, chain: Any, T: Any, lam: Any, null: Array, horizon
         first = jnp.where(behind.any(0), jnp.minimum(first, start + behind.argmax(0)), first)
         if not is_traced(first) and jnp.isfinite(first).all():
             return first
-    if last == schedule_length(chain):
+    if last == most:
         return first
     halfway, end = risks(np.array([last // 2, last]))
     level = end + 2000 * (end - halfway) <= null  # at its recent pace, for 1,000 more horizons

@@ -1,9 +1,9 @@
 """Gradient descent on several parameters of a workflow and of the downstream fit together."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,8 +14,9 @@ from ...core.numerics import Values
 from ...descent import minimize_box
 from ...sources import Problem
 from .. import arguments
-from ..recursions.coverage import Lineage, require_theory
-from ..stage import Fit, downstream
+from ..prediction import parts_of
+from ..recursions.choose import recipe_of
+from ..setting import Setting
 from .best_ridge import best_ridge
 from .ranges import Range, ranges, setting_of
 
@@ -65,20 +66,19 @@ def optimize(
             0 to inf, and shares from 0 to 1.
     """
     n = checks.integer("n", n, checks.generation)
-    require_theory(chain)
+    recipe_of(chain)
     dtype = arguments.known(problem, chain=chain, n=n, T=T, lam=lam, real_fraction=real_fraction)
     names = (over,) if isinstance(over, str) else tuple(over)
     if "lam" in names and lam is not None:
         raise ValueError("lam is given, but over also names it: leave one out")
     free = ranges(problem, chain, n, names, bounds or {}, dtype)
-    lineage = Lineage.of(problem, chain, n, dtype, tuned=[setting_of(name) for name in free])
-    T = checks.size("T", T, (0,))
     fixed = {"real_fraction": checks.fraction("real_fraction", real_fraction, (0,))}
     if "lam" not in names:
         fixed["lam"] = checks.penalty("lam", arguments.ridge(0.0 if lam is None else lam, T), (0,))
-    arguments.require_held(lineage.problem, dtype, T=T, lam=fixed.get("lam", np.array(np.inf)))
-
-    settings = arguments.staged((free, fixed, lineage, T), dtype)
+    inner = _with(chain, {name: span.inner for name, span in free.items()})
+    T, lam = float(checks.size("T", T, (0,))), float(fixed.get("lam", np.inf))
+    setting = Setting.of(problem, inner, n, T, lam, float(fixed["real_fraction"]), tuned=True)
+    settings = *arguments.staged((free, fixed), dtype), setting
 
     def evaluate(x: np.ndarray) -> Any:
         return _evaluate(x.astype(dtype), *settings)
@@ -89,7 +89,7 @@ def optimize(
             lambda x: evaluate(x)[:2], size, float(np.finfo(dtype).eps)
         )
     visits = [jax.device_get(evaluate(x)[2]) for x in points]
-    settings[2].problem.accept(visits[-1])
+    setting.problem.accept(visits[-1])
     best = {name: np.asarray(value, float) for name, value in visits[-1].items()}
     given = {name: value for name, value in fixed.items() if name not in names}  # not rounded
     return Tuning(
@@ -122,20 +122,15 @@ def _log(risk: Array) -> Array:
 
 
 def _log_risk(
-    x: Array,
-    free: dict[str, Range],
-    fixed: dict[str, Array],
-    lineage: Lineage,
-    T: Array,
+    x: Array, free: dict[str, Range], fixed: dict[str, Array], setting: Setting
 ) -> tuple[Array, dict[str, Array]]:
     places = jnp.split(x, np.cumsum([span.size for span in free.values()], dtype=int))
     values = fixed | {name: free[name].at(places[i]) for i, name in enumerate(free)}
-    lineage = eqx.tree_at(lambda x: x.workflow, lineage, _with(lineage.workflow, values))
-    problem, generators, real = lineage.problem, lineage.moments(), values["real_fraction"]
-    converged = jnp.array(True)
+    generators = setting.moments(recipe_of(_with(setting.workflow, values)))
+    stage, converged = setting.stage.replace(real_fraction=values["real_fraction"]), jnp.array(True)
     if "lam" not in values:  # at its global optimum the risk is flat in λ, so λ needs no gradient
-        frozen = jax.lax.stop_gradient((problem, generators, 0, T, real))
+        frozen = jax.lax.stop_gradient((setting.problem, generators, 0, stage))
         values["lam"], _, converged, _ = best_ridge(*frozen)
-    risk = downstream(problem, generators, 0, Fit.solve(problem, T, values["lam"]), real).risk
-    found = values | {"risk": risk, "converged": converged & jnp.isfinite(risk)}
-    return _log(risk), found
+    setting = dataclasses.replace(setting, stage=stage.replace(lam=values["lam"]))
+    risk = parts_of(setting, generators).risk
+    return _log(risk), values | {"risk": risk, "converged": converged & jnp.isfinite(risk)}

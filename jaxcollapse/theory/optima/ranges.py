@@ -34,6 +34,11 @@ class Range(eqx.Module):
         """How many numbers the parameter holds."""
         return math.prod(self.shape)
 
+    @property
+    def inner(self) -> np.ndarray:
+        """A low value that is not 0. A recursion that holds there holds over the whole range."""
+        return np.full(self.shape, self.covered[0] or self.covered[1] / 2)
+
     def at(self, x: Array) -> Array:
         """The parameter at the point ``x``."""
         low, high = jnp.log(self.covered) if self.logarithmic else self.covered

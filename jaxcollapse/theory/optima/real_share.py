@@ -7,10 +7,9 @@ import numpy as np
 
 from ...core import checks
 from ...sources import Problem
-from ...workflows import Chain
 from .. import arguments
 from ..prediction import risk
-from ..recursions.coverage import require_theory
+from ..recursions.choose import recipe_of
 from .best_ridge import optimal_lambda
 
 SHARES = np.linspace(0, 1, 65)  # swept in order, since the risk need not fall monotonically
@@ -49,10 +48,10 @@ def required_real_fraction(
         where: which data sets get the real rows: ``"downstream"``, a Chain's ``"generators"``,
             or ``"both"``.
     """
-    require_theory(chain)
+    recipe_of(chain)
     dtype = arguments.known(problem, chain=chain, n=n, T=T, lam=lam, target=target)
     checks.choice("where", where, ("downstream", "generators", "both"))
-    if where != "downstream" and type(chain) is not Chain:
+    if where != "downstream" and "real_fraction" not in chain.rules:
         raise ValueError(f"where={where!r} needs a Chain, not {type(chain).__name__}")
     grid = {"n": checks.generation("n", n), "T": checks.size("T", T)}
     grid["lam"] = np.array(np.nan) if lam is None else arguments.ridge(lam, T)

@@ -4,31 +4,41 @@ Each is then a function of the sample covariance applied to w0, plus filtered la
 workflow becomes a scalar recursion in the filter A = x / (x + λ0) of a sample eigenvalue x.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ...workflows import Accumulate, at
+from ...sources import Problem
+from ...workflows import Recipe
 from ..modal import ModalProblem
 from ..stage import Fit, Moments
+from .base import Recursion, is_zero
 from .contour import Contour, filtered
 from .generations import Generations, Running
-from .labels import labels
+
+
+def _applies(problem: Problem, recipe: Recipe, n: float) -> bool:
+    stage = recipe.stage
+    one_filter = recipe.shared_design and stage.plain and stage.lam.ndim == 0
+    covered = recipe.labels != "distilled" and not recipe.subsample
+    return one_filter and covered and is_zero(stage.real_fraction)
+
+
+def _ridgeless(problem: Problem, recipe: Recipe, n: float) -> bool:
+    return _applies(problem, recipe, n) and is_zero(recipe.stage.lam)
 
 
 def _label_history(
-    problem: ModalProblem, workflow: Any, generations: Generations, A: Array, B: Array
+    problem: ModalProblem, recipe: Recipe, generations: Generations, A: Array, B: Array
 ) -> tuple[Array, Array]:
     """The share of the signal that each generator's labels lack, and their noise; B = 1 - A."""
 
     def step(state: tuple[Running, Running], m: Array) -> tuple[Running, Running]:
-        if isinstance(workflow, Accumulate):  # the running mean of all labels so far
+        real, noise, _ = recipe.stage.at(m).mix(problem.sigma)
+        if recipe.labels == "pooled":  # the running mean of all labels so far
             rate = 1 / (m + 1).astype(problem.sigma.dtype)
             keep, drop, loss = 1 - rate * B, rate * B, rate * B
-            noise = (rate * at(workflow.sigma0, m)) ** 2
+            noise *= rate**2
         else:
-            real, noise, _ = labels(problem, workflow, m)
             keep, drop, loss = (1 - real) * A, B + real * A, (1 - real) * B
         return (
             state[0].advance(keep, drop, jnp.where(m == 0, 0, loss)),  # the truth lacks nothing
@@ -39,44 +49,48 @@ def _label_history(
     return generations.run(step, start, lambda state: (state[0].value, state[1].value))
 
 
-def projected(problem: ModalProblem, workflow: Any, generations: Generations) -> Moments:
+def _projected(problem: ModalProblem, recipe: Recipe, generations: Generations) -> Moments:
     """Ridgeless generators. A projection applied twice changes nothing, so only noise builds up."""
-    stage, noise = _unfiltered(problem, workflow, generations)
-    (a, b, _), gain = stage.shares(problem.modes)
+    fit, noise = _unfiltered(problem, recipe, generations)
+    (a, b, _), gain = fit.shares(problem.modes)
     variance = a * a * gain * ((b * b * problem.modes.power).sum() + noise[:, None])
-    return _moments(generations, stage, noise, b, variance)
+    return _moments(generations, fit, noise, b, variance)
 
 
-def distilled(problem: ModalProblem, workflow: Any, generations: Generations) -> Moments:
+def _filtered(problem: ModalProblem, recipe: Recipe, generations: Generations) -> Moments:
     """Generators with any ridge. The recursion runs on the nodes of a contour."""
-    stage, unfiltered = _unfiltered(problem, workflow, generations)
-    contour = Contour.around(generations.wanted[-1].astype(stage.T.dtype))
+    fit, unfiltered = _unfiltered(problem, recipe, generations)
+    contour = Contour.around(generations.wanted[-1].astype(fit.T.dtype))
     B = 1 / (1 - contour.nodes)
     A = -contour.nodes * B
-    lacking, noise = _label_history(problem, workflow, generations, A, B)
-    lam0 = jnp.where(stage.null, 1, workflow.lam0 / problem.unit)
-    kappas = contour.kappas(problem.modes, stage.T, lam0, stage.kappa)
+    lacking, noise = _label_history(problem, recipe, generations, A, B)
+    lam0 = jnp.where(fit.null, 1, recipe.stage.lam / problem.unit)
+    kappas = contour.kappas(problem.modes, fit.T, lam0, fit.kappa)
     weighted = contour.weights * (B + A * lacking), contour.weights * A * noise
-    lost, variance = filtered(problem.modes, stage.T, stage.kappa, kappas, *weighted)
-    return _moments(generations, stage, unfiltered, lost, variance)
+    lost, variance = filtered(problem.modes, fit.T, fit.kappa, kappas, *weighted)
+    return _moments(generations, fit, unfiltered, lost, variance)
 
 
 def _unfiltered(
-    problem: ModalProblem, workflow: Any, generations: Generations
+    problem: ModalProblem, recipe: Recipe, generations: Generations
 ) -> tuple[Fit, Array]:
-    """The generators' stage, and their label noise if no ridge damps it."""
-    stage = Fit.solve(problem, workflow.T0, workflow.lam0)
-    one = jnp.ones_like(stage.T)
-    return stage, _label_history(problem, workflow, generations, one, 0 * one)[1]
+    """The generators' fit, and their label noise if no ridge damps it."""
+    fit = Fit.solve(problem, recipe.stage.T, recipe.stage.lam)
+    one = jnp.ones_like(fit.T)
+    return fit, _label_history(problem, recipe, generations, one, 0 * one)[1]
 
 
 def _moments(
-    generations: Generations, stage: Fit, noise: Array, lost: Array, variance: Array
+    generations: Generations, fit: Fit, noise: Array, lost: Array, variance: Array
 ) -> Moments:
     """Put in the truth at n = 0, and the stage's two limits."""
     fitted = generations.wanted[:, None] > 0
     return Moments(
-        jnp.where(fitted, jnp.where(stage.null, 1, lost), 0),
-        jnp.where(fitted & ~stage.null, variance, 0),
-        stage.critical & (noise > 0),
+        jnp.where(fitted, jnp.where(fit.null, 1, lost), 0),
+        jnp.where(fitted & ~fit.null, variance, 0),
+        fit.critical & (noise > 0),
     )
+
+
+PROJECTION = Recursion(_ridgeless, _projected)
+FILTERS = Recursion(_applies, _filtered, work=lambda n: n + 1000)

@@ -1,9 +1,10 @@
 """The loop over generations, which keeps only the ones asked for."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,11 +12,23 @@ from jaxtyping import Array
 
 from ...core import checks
 from ...core.numerics import Values, is_traced
+from ...workflows import Recipe
+from ..modes import Modes
+from ..stage import Moments
 
 State = TypeVar("State")
 
 
-class Generations(eqx.Module):
+def schedule_length(recipe: Recipe) -> float:
+    """The most generations that the recipe's schedules describe."""
+    stage = recipe.stage
+    numbers = stage.T, stage.lam, stage.noise, stage.real_fraction, stage.real_weight, stage.blend
+    return min((len(x) for x in jax.tree.leaves((numbers, recipe.xi)) if x.ndim), default=math.inf)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Generations:
     """The generations that a grid of n asks for.
 
     Attributes:
@@ -29,7 +42,7 @@ class Generations(eqx.Module):
     wanted: Values
     slot: Values
     valid: Values
-    length: int | None = eqx.field(static=True)
+    length: int | None = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(cls, n: Values, most: float, static: bool) -> "Generations":
@@ -74,3 +87,25 @@ class Running(NamedTuple):
         total, slow = self.value + change, abs(drop) < 0.5
         error = jax.lax.stop_gradient(change - (total - self.value))
         return Running(jnp.where(slow, total, keep * self.value + add), jnp.where(slow, error, 0))
+
+
+class Tally(NamedTuple):
+    """The fields of ``Moments``, as running totals."""
+
+    lost: Running
+    variance: Running
+    diverged: Array
+
+    @classmethod
+    def truth(cls, modes: Modes) -> "Tally":
+        """Generator 0."""
+        return cls(Running.zeros(modes.power), Running.zeros(modes.power), jnp.array(False))
+
+    def moments(self) -> Moments:
+        """The totals so far."""
+        return Moments(self.lost.value, self.variance.value, self.diverged)
+
+    def advance(self, keep: Values, drop: Values, added: Moments) -> "Tally":
+        """A model that keeps this share of its teacher's error, and adds one of its own."""
+        variance = self.variance.advance(keep * keep, drop * (1 + keep), added.variance)
+        return Tally(self.lost.advance(keep, drop, added.lost), variance, added.diverged)

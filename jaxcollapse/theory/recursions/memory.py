@@ -14,7 +14,7 @@ two triangular solves. Time grows as n³ (n + d), and memory as n² (n + d).
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,13 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from ...core.numerics import matmul, poison
+from ...sources import Problem
+from ...workflows import Recipe
 from ..modal import ModalProblem
 from ..modes import Modes
 from ..stage import Fit, Moments
+from .base import Recursion
+from .generations import Generations
 from .rows import Rows, rows_of
 
 MOST_GENERATIONS, MOST_RESPONSES = 128, 2**23  # limits on n, and on n² d
@@ -43,18 +47,24 @@ class History(NamedTuple):
 
 
 def reach(d: int) -> int:
-    """The largest n that this route takes."""
+    """The largest n that this method takes."""
     return min(MOST_GENERATIONS, math.isqrt(MOST_RESPONSES // d))
 
 
-def remembered(problem: ModalProblem, workflow: Any, n: int) -> Moments:
-    """The moments of generators 0 to ``n``; NaN where rounding has swamped them."""
-    rows = rows_of(problem, workflow, max(n, 1))
-    stages = Fit.solve(problem, rows.used, workflow.over("lam0", max(n, 1)))
+def _applies(problem: Problem, recipe: Recipe, n: float) -> bool:
+    covered = recipe.labels != "distilled" and not (recipe.shared_design and recipe.subsample)
+    return not recipe.fresh and recipe.stage.plain and covered and n <= reach(problem.d)
+
+
+def _moments(problem: ModalProblem, recipe: Recipe, generations: Generations) -> Moments:
+    """NaN where rounding has swamped them."""
+    n = generations.length or 1
+    rows = rows_of(problem, recipe, n)
+    stages = Fit.solve(problem, rows.used, recipe.stage.over(n).lam)
     eps = jnp.finfo(rows.used.dtype).eps
 
     # Subsamples of about d rows amplify noise, and so rounding. A noisier twin shows by how much.
-    jitters = jnp.array([0, 2 * eps] if getattr(workflow, "subsample", None) else [0], eps.dtype)
+    jitters = jnp.array([0, 2 * eps] if recipe.subsample else [0], eps.dtype)
     runs = jax.vmap(partial(_run, problem, rows, stages))(jitters)
     lost, variance, slack, risk = (twins[0] for twins in runs)
     doubtful = ~(abs(runs[-1][-1] - risk) <= TOLERANCE * risk)
@@ -69,7 +79,8 @@ def remembered(problem: ModalProblem, workflow: Any, n: int) -> Moments:
         diverged = (jnp.cumsum(diverged) > 0) & ~stages.null
     variance = poison(variance, (~doubtful | diverged | stages.null)[:, None])
     moments = Moments(lost, variance, diverged)
-    return jax.tree.map(lambda x: jnp.concatenate([jnp.zeros_like(x[:1]), x]), moments)
+    every = jax.tree.map(lambda x: jnp.concatenate([jnp.zeros_like(x[:1]), x]), moments)
+    return jax.tree.map(lambda x: x[generations.wanted], every)
 
 
 def _run(problem: ModalProblem, rows: Rows, stages: Fit, jitter: Array) -> tuple[Array, ...]:
@@ -174,3 +185,6 @@ def _border(matrix: Array, m: Array, values: Array) -> Array:
 def _mean(rows: Rows, values: Array) -> Array:
     """The average over the kinds of row."""
     return (rows.weights * values.T).sum(-1).T
+
+
+MEMORY = Recursion(_applies, _moments, work=lambda n: n**3, needs_length=lambda _: True)

@@ -1,13 +1,13 @@
 """Where the labels come from, for workflows in which a row serves more than one generator."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ...core.numerics import matmul
-from ...workflows import Accumulate, Blend
+from ...workflows import Recipe
 from ..modal import ModalProblem
 
 
@@ -49,23 +49,24 @@ class Rows(NamedTuple):
         return self.noise[:, m] + own - matmul(self.residual, errors[m])
 
 
-def rows_of(problem: ModalProblem, workflow: Any, n: int) -> Rows:
-    """Describe the first ``n`` generators of a shared design or of ``Accumulate``."""
-    T0, noise = workflow.over("T0", n), workflow.over("sigma0", n) ** 2
-    true, one = problem.sigma**2, jnp.ones(1, T0.dtype)
+def rows_of(problem: ModalProblem, recipe: Recipe, n: int) -> Rows:
+    """Describe the first ``n`` generators of a shared design or of a pool."""
+    stage = recipe.stage.over(n)
+    T0, (real, noise, _) = stage.T, stage.mix(problem.sigma)
+    one = jnp.ones(1, T0.dtype)
     previous = jnp.eye(n, k=-1, dtype=T0.dtype)
-    if isinstance(workflow, Accumulate):
+    if recipe.labels == "pooled":
         pool = jnp.cumsum(T0)
         parts = jnp.tril(T0 / pool[:, None])  # of each generation's labels, in each pool
         teachers, mean = matmul(parts, previous)[None], matmul(parts, noise)
-        if workflow.shared_design:
+        if recipe.shared_design:
             return Rows(one, teachers, (mean * (T0 / pool)[:, None])[None], T0, T0, True)
-        used = jnp.minimum(pool, float(workflow.subsample or jnp.inf))
+        used = jnp.minimum(pool, float(recipe.subsample or jnp.inf))
         return Rows(one, teachers, jnp.broadcast_to(mean, (1, n, n)), pool, used, False)
-    if isinstance(workflow, Blend):
-        w = workflow.over("weight", n)
-        noise = w**2 * true + (1 - w) ** 2 * noise
-        return Rows(one, ((1 - w)[:, None] * previous)[None], jnp.diag(noise)[None], T0, T0, True)
-    p = workflow.real_fraction
-    noises = jax.vmap(jnp.diag)(jnp.stack([true + 0 * noise, noise]))
+    if stage.blend is not None:
+        return Rows(
+            one, ((1 - real)[:, None] * previous)[None], jnp.diag(noise)[None], T0, T0, True
+        )
+    p = recipe.stage.real_fraction
+    noises = jax.vmap(jnp.diag)(jnp.stack([problem.sigma**2 + 0 * noise, stage.noise**2]))
     return Rows(jnp.stack([p, 1 - p]), jnp.stack([0 * previous, previous]), noises, T0, T0, True)

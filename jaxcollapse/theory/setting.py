@@ -1,0 +1,119 @@
+"""A public function's arguments, checked and ready for a compiled program."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from ..core import Schedule, Stage, StageOptions, checks
+from ..core.checks import Numbers
+from ..core.numerics import Values, is_traced, poison
+from ..estimators import Ridge
+from ..sources import Problem
+from ..workflows import Recipe, Workflow
+from . import arguments, programs
+from .modal import ModalProblem
+from .modes import no_derivative
+from .recursions.base import Recursion
+from .recursions.choose import NoTheoryError, choose, recipe_of
+from .recursions.generations import Generations, schedule_length
+from .stage import Moments
+
+Result = TypeVar("Result")
+
+MOST_HELD = 2**27  # distinct generations times modes
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """A problem, a workflow, the generations asked of it, and a grid of downstream stages.
+
+    Attributes:
+        assumed_zero: a traced setting of the generators that the recursion needs at 0, if any.
+    """
+
+    problem: ModalProblem
+    workflow: Workflow
+    generations: Generations
+    stage: Stage
+    recursion: Recursion = dataclasses.field(metadata={"static": True})
+    assumed_zero: str = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        chain: Workflow,
+        n: Numbers,
+        T: Numbers = 1,
+        lam: Numbers | Schedule = math.inf,
+        real_fraction: Numbers = 0.0,
+        options: StageOptions | None = None,
+        *,
+        tuned: bool = False,
+    ) -> "Setting":
+        """``tuned`` says that tracers will replace some of the workflow's values."""
+        dtype = arguments.working_type(problem, T, lam, real_fraction)
+        T, lam = checks.size("T", T), arguments.ridge(lam, T)
+        stage = Stage.downstream(T, lam, problem.sigma, real_fraction, Ridge(), options or {})
+        checks.instance("chain", chain, Workflow)
+        chain, n = chain.settled(stage.estimator), checks.generation("n", n)
+        recipe, last = recipe_of(chain), math.inf if is_traced(n) else int(n.max())
+        arguments.broadcast(n=n, T=T, lam=lam, real_fraction=stage.real_fraction)
+        chain.check(0 if is_traced(n) else int(last), problem.d)
+        if not stage.plain:
+            raise NoTheoryError("this downstream stage")
+
+        recursion, assumed_zero = choose(problem, recipe, last)
+        modal = ModalProblem.of(problem.spectrum, problem.w0, problem.sigma, dtype, recursion.panel)
+        most = schedule_length(recipe)
+        arguments.require_stage(modal, stage, dtype)
+        generators = recipe.stage if most == math.inf else recipe.stage.over(int(most))
+        arguments.require_stage(modal, generators, dtype, "0")
+        static = recursion.needs_length(tuned or is_traced(problem, chain))
+        generations = Generations.of(n, most, static)
+        if (held := len(generations.wanted) * len(modal.modes.spectrum)) > MOST_HELD:
+            raise ValueError(
+                f"n has {len(generations.wanted):,} distinct values, which at d = {problem.d:,} "
+                f"would need about {48 * held / 1e9:,.0f} GB of memory: ask for fewer at a time"
+            )
+        setting = cls(modal, chain, generations, stage, recursion, assumed_zero)
+        return arguments.staged(setting, dtype)
+
+    def run(self, program: Callable[..., Result], *more: Any, passes: int = 1) -> Result:
+        """The compiled ``program(self, *more)``, which makes about this many passes per cell."""
+        wanted, stage = self.generations.wanted, self.stage
+        cells = np.broadcast_shapes(
+            *map(np.shape, (self.slot, stage.T, stage.lam, stage.real_fraction))
+        )
+        steps = self.recursion.work(math.inf if is_traced(wanted) else int(wanted[-1]))
+        work = len(self.problem.modes.spectrum) * (passes * math.prod(cells) + steps)
+        return self.problem.accept(programs.run(program, self, *more, work=work))
+
+    @property
+    def slot(self) -> Values:
+        """Each cell's place among the generators that ``moments`` gives."""
+        return self.generations.slot
+
+    def moments(self, recipe: Recipe | None = None) -> Moments:
+        """The wanted generators, stacked: the workflow's, or those of another recipe."""
+        return self.recursion.moments(
+            self.problem, recipe or recipe_of(self.workflow), self.generations
+        )
+
+    def vouch(self, value: Array) -> Array:
+        """``value``, or NaN where traced input turned out to be bad or to have no theory."""
+        problem, stage = self.problem, self.stage
+        valid = problem.valid & checks.non_negative.holds(problem.sigma) & (problem.modes.rank > 0)
+        valid &= self.workflow.valid() & self.generations.valid
+        valid &= checks.size.holds(stage.T) & checks.penalty.holds(stage.lam)
+        valid &= checks.fraction.holds(stage.real_fraction)
+        if self.assumed_zero:  # NaN above 0, and so is its derivative at 0
+            assumed = getattr(recipe_of(self.workflow).stage, self.assumed_zero)
+            value += no_derivative(-assumed, True).sum()
+        return poison(value, valid)
