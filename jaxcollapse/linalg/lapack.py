@@ -61,3 +61,10 @@ cholesky_solve = jax.jit(unbatched_on_cpu(lambda L, rows: cho_solve((L, True), r
 
 # R⁻¹ B, for an upper triangular R
 back_substitute = jax.jit(unbatched_on_cpu(lambda R, B: solve_triangular(R, B, lower=False)))
+
+
+@_constant
+def inverse_cholesky(matrix: Array) -> Array:
+    """L⁻¹ for matrix = L Lᵀ."""
+    L = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return solve_triangular(L, jnp.eye(len(L), dtype=L.dtype), lower=True)
