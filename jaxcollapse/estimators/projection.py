@@ -1,5 +1,6 @@
 """Ridge regression on a random projection: a model whose size can be varied."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -7,9 +8,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ..core import Design, checks
 from ..core.checks import Numbers
 from ..core.declarations import declaration
-from ..core.numerics import Values, matmul, poison
+from ..core.numerics import Values, is_traced, matmul, poison
 from ..core.variates import bartlett
 from .ridge import LinearEstimator, Ridge
+
+ROOMS = 64, 160, 400  # narrow models are padded to these, so that few programs are compiled
 
 
 class Projection(LinearEstimator):
@@ -23,9 +26,13 @@ class Projection(LinearEstimator):
     """
 
     width: Values
+    room: int = eqx.field(static=True, init=False, repr=False)  # columns to draw; 0 if not known
 
     def __init__(self, width: Numbers) -> None:
         self.width = checks.size("width", width, (0,))
+        self.room = (
+            0 if is_traced(width) else next((room for room in ROOMS if room >= self.width), 0)
+        )
 
     @declaration
     def projection_width(self) -> Values:
@@ -37,9 +44,12 @@ class Projection(LinearEstimator):
         """The fit depends on S through S Sᵀ alone, so a factor with at most d columns serves."""
         d = design.X.shape[1]
         width = jax.lax.stop_gradient(jnp.asarray(self.width, design.X.dtype))
-        factor = bartlett(key, width, d, d) / jnp.sqrt(width)
+        columns = min(self.room or d, d)
+        factor = bartlett(key, width, columns, d) / jnp.sqrt(width)
         v = Ridge().fit_path(key, design.replace(X=matmul(design.X, factor.T)), labels, lams)
-        return poison(matmul(v, factor), checks.count.holds(width))
+        return poison(
+            matmul(v, factor), checks.count.holds(width) & (columns >= jnp.minimum(width, d))
+        )
 
     def valid(self) -> Values:
         return checks.size.holds(self.width)

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from ..core import Design, Estimator
 from ..core.declarations import declaration
 from ..core.numerics import matmul, poison
-from ..linalg import System, errors, lapack
+from ..linalg import System, errors, lapack, normal_equations
+from ..linalg.fallback import unless
 from ..linalg.triangular import triangulate
 from .kernel_functions import Kernel, Linear
 
@@ -48,10 +49,26 @@ class Ridge(LinearEstimator):
         return ridge_weights(X, labels, lams, design.T)
 
 
-@jax.jit
-def ridge_weights(
+@jax.custom_jvp
+def _weights(
     X: Float[Array, "rows d"], Y: Float[Array, "m rows"], lams: Float[Array, " lam"], T: Array
 ) -> Float[Array, "m lam d"]:
+    """By the normal equations where they prove accurate, and otherwise by orthogonal factors."""
+    null = lams == jnp.inf
+    weights, trusted = normal_equations.solve(X, Y, T * jnp.where(null, (X * X).max() + 1, lams))
+    weights = poison(jnp.where(null[:, None], 0, weights.swapaxes(0, 1)), lams[:, None] >= 0)
+    return unless(trusted, weights, lambda X: _orthogonally(X, Y, lams, T), X)
+
+
+@_weights.defjvp
+def _weights_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    return jax.jvp(_orthogonally, primals, tangents)
+
+
+ridge_weights = jax.jit(_weights)
+
+
+def _orthogonally(X: Array, Y: Array, lams: Array, T: Array) -> Array:
     """Write X as columns of one size times a falling spectrum, which the QR route then solves."""
     scale = jax.lax.stop_gradient(abs(X).max(axis=0))
     order = jnp.argsort(-scale)

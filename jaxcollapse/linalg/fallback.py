@@ -19,6 +19,7 @@ def unless(
 
     def retry(state: tuple[Array, Tree]) -> tuple[Array, Tree]:
         tied = jnp.where(state[0], 0, operand)  # to the state, so that the work stays in the loop
-        return jnp.array(True), careful(tied)
+        with jax.named_scope("fallback"):
+            return jnp.array(True), careful(tied)
 
     return jax.lax.while_loop(lambda state: ~state[0], retry, (safe, quick))[1]

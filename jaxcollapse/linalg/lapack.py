@@ -68,3 +68,7 @@ def inverse_cholesky(matrix: Array) -> Array:
     """L⁻¹ for matrix = L Lᵀ."""
     L = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
     return solve_triangular(L, jnp.eye(len(L), dtype=L.dtype), lower=True)
+
+
+# L⁻¹ B, for a lower triangular L
+forward_substitute = jax.jit(unbatched_on_cpu(lambda L, B: solve_triangular(L, B, lower=True)))

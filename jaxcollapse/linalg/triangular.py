@@ -7,14 +7,20 @@ from jaxtyping import Array, Bool, Float
 from ..core import Design
 from ..core.numerics import matmul
 from . import lapack
+from .products import gram
 
 
 def triangulate(
-    design: Design, labels: Float[Array, "m rows"], singular: bool = False
+    design: Design,
+    labels: Float[Array, "m rows"],
+    singular: bool = False,
+    conditioned: bool = False,
 ) -> tuple[Float[Array, "k d"], Float[Array, "m k"], Bool[Array, " k"]]:
     """Rotate rows and labels together so that the design is triangular.
 
     Also returns which rows carry anything. If the design may be ``singular``, an SVD decides.
+    One that is known to be well ``conditioned`` goes through its Gram matrix, which is faster and
+    batched on every platform; that way has no derivative in the design.
     """
     X = jnp.where(design.live[:, None], design.X, 0)
     labels = jnp.where(design.live, labels, 0)
@@ -24,8 +30,28 @@ def triangulate(
         kept = values > 2 * max(X.shape) ** 0.5 * jnp.finfo(X.dtype).eps * values[0]
         X, labels = matmul((left * kept).T, X), matmul(labels, left * kept)
         rank = kept.sum().astype(X.dtype)
-    Q = lapack.q_factor(X)
-    live = jnp.arange(Q.shape[1], dtype=X.dtype) < rank
-    R = matmul(Q.T, X)
-    R -= jax.lax.stop_gradient(jnp.tril(R, -1))  # exact zeros, which keep their derivative
-    return jnp.where(live[:, None], R, 0), jnp.where(live, matmul(labels, Q), 0), live
+    R, labels = (_by_cholesky if conditioned else _by_reflections)(X, labels)
+    live = jnp.arange(len(R), dtype=X.dtype) < rank
+    return jnp.where(live[:, None], R, 0), jnp.where(live, labels, 0), live
+
+
+def _by_cholesky(X: Array, labels: Array) -> tuple[Array, Array]:
+    R = lapack.cholesky(gram(X)).T
+    return R, lapack.forward_substitute(R.T, matmul(labels, X).T).T
+
+
+@jax.custom_jvp
+def _by_reflections(X: Array, labels: Array) -> tuple[Array, Array]:
+    """The labels ride along as more columns, so Q is never formed."""
+    k, d = min(X.shape), X.shape[1]
+    both = lapack.r_factor(jnp.concatenate([X, labels.T], axis=1))[:k]
+    return both[:, :d], both[:, d:].T
+
+
+@_by_reflections.defjvp
+def _by_reflections_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
+    """Any fixed rotation serves a ridge fit, so Q counts as a constant."""
+    Q = lapack.q_factor(primals[0])
+    turned = [(matmul(Q.T, X), matmul(labels, Q)) for X, labels in (primals, tangents)]
+    (R, labels), changes = turned
+    return (R - jax.lax.stop_gradient(jnp.tril(R, -1)), labels), changes  # with exact zeros
