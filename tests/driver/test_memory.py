@@ -15,6 +15,7 @@ from jax.experimental import multihost_utils
 
 import jaxcollapse as jc
 from jaxcollapse.driver.execution import cluster, engine, footprint, limits, memory
+from jaxcollapse.driver.execution.halves import Halves
 from jaxcollapse.driver.experiment import Experiment, Options
 from jaxcollapse.driver.results.grid import Grid
 from jaxcollapse.driver.run import run
@@ -142,6 +143,17 @@ def test_a_ridge_axis_that_does_not_fit_runs_in_pieces(monkeypatch, summary):
     monkeypatch.setattr(memory, "free_on", lambda devices: 7 * 8 * 10**5 - 1)
     monkeypatch.setattr("jaxcollapse.driver.execution.halves.MOST_OVERSTATED", 1)
     xr.testing.assert_allclose(wide(7, True, summary=summary), whole, rtol=1e-14)
+
+
+@pytest.mark.parametrize("beta", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_the_samplers_give_the_same_seeds_in_pieces(monkeypatch, beta):
+    problem, made = jc.Problem.power_law(8, beta, 0.4, 0.3), []
+    job = {"problem": problem, "n": 0, "T": 30, "lam": np.linspace(0, 1, 1001), "batch_size": 1}
+    monkeypatch.setattr(engine, "Halves", lambda *given: made.append(Halves(*given)) or made[-1])
+    whole = simulate(2, **job)
+    monkeypatch.setattr(memory, "free_on", lambda devices: 2 * made[0].per_seed)
+    xr.testing.assert_allclose(simulate(2, **job), whole, rtol=1e-7)
+    assert len(made[0].downstream[0]) == 1 < len(made[1].downstream[0])
 
 
 def test_the_compiler_has_the_last_word_on_what_fits(monkeypatch):
