@@ -2,9 +2,12 @@
 
 import jax
 import numpy as np
+from jax.extend import core
 
 from jaxcollapse.core.numerics import cast
 from jaxcollapse.driver.execution import programs
+
+LOOPED = {"svd", "householder_product", "tridiagonal", "ormqr"}
 
 
 def assert_lowers(function, *arguments):
@@ -18,6 +21,23 @@ def assert_lowers(function, *arguments):
             if "stablehlo.dot" in line:
                 assert "[HIGHEST, HIGHEST]" in line, f"no full precision on {platform}: {line}"
     return compiled.eval_shape(*arguments)
+
+
+def looped_primitives(jaxpr):
+    """The primitives of an accelerator's program that CUDA runs for one seed at a time.
+
+    Rare fallbacks, which a scope of that name marks, are left out.
+    """
+    for equation in jaxpr.eqns:
+        if "fallback" in str(equation.source_info.name_stack):
+            continue
+        if equation.primitive.name in LOOPED:
+            yield equation.primitive.name
+        inner = list(core.jaxprs_in_params(equation.params))
+        if platforms := equation.params.get("branches_platforms"):
+            inner = [inner[platforms.index(None)]]
+        for part in inner:
+            yield from looped_primitives(part)
 
 
 def assert_seed_lowers(experiment):

@@ -16,7 +16,8 @@ from jaxcollapse.driver.results.grid import Grid
 from jaxcollapse.driver.simulation import job_of
 from jaxcollapse.sampling.choose import choose
 from tests.driver.test_simulate import Shrink
-from tests.lowering import assert_lowers, assert_seed_lowers
+from tests.kernels.reference import SMALL
+from tests.lowering import assert_lowers, assert_seed_lowers, looped_primitives
 
 ISOTROPIC, POWER_LAW = jc.Problem.isotropic(40, 0.1), jc.Problem.power_law(40, 2, 0.4, 0.1)
 CHAIN, WEAK = jc.Chain(80, 0.2), jc.Chain(10, 0.2, 0.1)
@@ -55,6 +56,36 @@ def test_the_driver(problem, chain, T, choices, routes):
         getattr(half, "route", None) or half.stage.estimator.route for half in plan.assess
     ] == routes
     assert_seed_lowers(plan)
+
+
+LARGE = jc.Problem.power_law(200, 1, 0.4, 0.1)
+MIXED = {"real_fraction": 0.3, "real_weight": 0.5, "estimator": jc.estimators.Projection(150)}
+
+
+def looped(problem, chain, T, **choices):
+    grid, options = Grid.of([0, 2], T, LAMS), Options(512, 0, precision="float32")
+    job = dataclasses.replace(job_of(problem, chain, grid, options, **choices), platform="gpu")
+    teach, (assess,) = cast(choose(job), np.float32)
+    program = jax.make_jaxpr(lambda key: assess(key, teach(key)))(jax.random.key(0))
+    return set(looped_primitives(program.jaxpr))
+
+
+@pytest.mark.parametrize(
+    ("problem", "chain", "T", "choices"),
+    [
+        (jc.Problem.isotropic(200, 0.1), jc.Chain(150, 0.2), 400, {}),
+        (LARGE, jc.Chain(300, 0.2, 1e-3, real_fraction=0.2), 150, {"real_fraction": 0.5}),
+        (LARGE, jc.Accumulate(100, 0.2), 1000, {"method": "literal"}),
+        (LARGE, Shrink(300, 0.9), 400, MIXED),
+        (SMALL, jc.Accumulate(50, 0.2, subsample=60), 200, {}),
+    ],
+)
+def test_no_default_route_loops_over_the_seeds_on_a_gpu(problem, chain, T, choices):
+    assert not looped(problem, chain, T, **choices)
+
+
+def test_a_loop_over_the_seeds_is_caught():
+    assert list(looped_primitives(jax.make_jaxpr(jax.numpy.linalg.svd)(np.eye(2)).jaxpr)) == ["svd"]
 
 
 def test_the_monte_carlo_descent():

@@ -87,16 +87,28 @@ def variate_at(
     t, with another radius (Bailey).
     """
     words = threefry(key, row.astype(jnp.uint32), column.astype(jnp.uint32))
-    angle = ((words[1] >> np.uint32(8)).astype(dtype) - (2**23 - 0.5)) * (math.pi * 2.0**-24)
+    angle = _angle(words, dtype)
     if isinstance(law, Rademacher):
         return jnp.sign(angle)
-    taylor = [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)]
-    sine = angle * _polynomial(angle * angle, taylor)  # |angle| < π/2
     squared_radius = abs(2 * _log(_uniform(words, dtype)))
     if isinstance(law, StudentT):
         squared_radius = (float(law.df) - 2) * jnp.expm1(squared_radius / float(law.df))
-    # XLA copies cheap operations into every consumer, but never a division: end with one.
-    return sine * squared_radius / (jnp.sqrt(squared_radius) + float(jnp.finfo(dtype).tiny))
+    return _times_root(_sine(angle), squared_radius)
+
+
+def _angle(words: Words, dtype: Any) -> Array:
+    """Uniform within π/2 of zero, from the 24 bits that ``_uniform`` leaves."""
+    return ((words[1] >> np.uint32(8)).astype(dtype) - (2**23 - 0.5)) * (math.pi * 2.0**-24)
+
+
+def _sine(angle: Array) -> Array:
+    taylor = [(-1) ** i / math.factorial(2 * i + 1) for i in range(11)]
+    return angle * _polynomial(angle * angle, taylor)
+
+
+def _times_root(factor: Any, square: Array) -> Array:
+    """XLA copies cheap operations into every consumer, but never a division: end with one."""
+    return factor * square / (jnp.sqrt(square) + float(jnp.finfo(square.dtype).tiny))
 
 
 def normal(key: PRNGKeyArray, size: int, dtype: Any) -> Float[Array, " size"]:
@@ -110,6 +122,23 @@ def white_rows(
     """A block of ``variate_at``'s matrix, from row ``first`` on."""
     row, column = jnp.indices(shape, jnp.uint32)
     return variate_at(key, row + jnp.asarray(first, jnp.uint32), column, dtype, law)
+
+
+def white_columns(
+    key: PRNGKeyArray, shape: tuple[int, int], dtype: Any, law: Features, first: Array
+) -> Float[Array, "d rows"]:
+    """Rows from ``first`` on, transposed. Each radius and angle gives two normals, to save time."""
+    d, rows = shape
+    column, row = jnp.indices((-(-d // 2) if law == _GAUSSIAN else d, rows), jnp.uint32)
+    row += jnp.asarray(first, jnp.uint32)
+    if law != _GAUSSIAN:
+        return variate_at(key, row, column, dtype, law)
+    words = threefry(key, row, column)
+    radius = _times_root(1, abs(2 * _log(_uniform(words, dtype))))
+    # Around the whole circle. The division by 1 makes XLA store it, as in ``_times_root``.
+    angle = 2 * _angle(words, dtype) / (1 + 0 * radius)
+    sine = jnp.sign(angle) * _sine(math.pi / 2 - abs(math.pi / 2 - abs(angle)))
+    return jnp.concatenate([radius * sine, radius * _sine(math.pi / 2 - abs(angle))])[:d]
 
 
 @jax.jit

@@ -23,9 +23,22 @@ def gram(X: Float[Array, "rows d"]) -> Float[Array, "d d"]:
 def upper_gram(R: Float[Array, "d d"]) -> Float[Array, "d d"]:
     """The upper triangle of Rᵀ R for a triangular R. Skipping zeros by blocks saves 60%."""
     columns, d = _columns(R), len(R)
-    edges = (0, d) if d < 96 else (0, d // 3, 2 * d // 3, d)
     bands = [
-        jnp.pad(matmul(columns[a:b, :b], columns[a:, :b].T), ((0, 0), (a, 0)))
-        for a, b in pairwise(edges)
+        jnp.pad(matmul(columns[a:b, :b], columns[a:, :b].T), ((0, 0), (a, 0))) for a, b in _spans(d)
     ]
     return jnp.concatenate(bands)
+
+
+def lower_bands(columns: Float[Array, "d rows"]) -> list[Array]:
+    """The lower triangle of Xᵀ X, given Xᵀ, in bands of rows. That saves a third."""
+    return [matmul(columns[a:b], columns[:b].T) for a, b in _spans(len(columns))]
+
+
+def joined(bands: list[Array]) -> Float[Array, "d d"]:
+    """A matrix with the lower triangle that the bands hold."""
+    d = bands[-1].shape[1]
+    return jnp.concatenate([jnp.pad(band, ((0, 0), (0, d - band.shape[1]))) for band in bands])
+
+
+def _spans(d: int) -> list[tuple[int, int]]:
+    return list(pairwise((0, d) if d < 96 else (0, d // 3, 2 * d // 3, d)))

@@ -6,11 +6,12 @@ from functools import partial
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from . import direct, iterative, tridiagonal
+from . import direct, iterative, substitution, tridiagonal
 from .system import Errors, System
 
 DENSE_ROUTES: dict[str, Callable[[System, Array], Errors]] = {
     "qr": direct.qr,
+    "substitution": substitution.least_squares,
     "cholesky": direct.cholesky,
     "tridiagonal": tridiagonal.tall,
     "dual-tridiagonal": tridiagonal.wide,

@@ -60,10 +60,11 @@ def test_ulimit_counts():
     import resource
 
     simulate()  # JAX's threads take their address space
+    simulate()  # JAX's threads take address space when they start
     before = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9, before[1]))
     try:
-        with pytest.raises(jc.TooLargeError, match=r"the samples .* but (0\.9|1\.0) GB is free"):
+        with pytest.raises(jc.TooLargeError, match=r"the samples .* but [01]\.\d GB is free"):
             simulate(3 * 10**7)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, before)

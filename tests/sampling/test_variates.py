@@ -37,6 +37,12 @@ def test_features_have_their_law_and_are_uncorrelated(law, want):
         assert abs(neighbours.mean()) < 4 / neighbours.size**0.5
 
 
+def test_paired_normals_are_normal_and_independent(x64):
+    draws = np.asarray(variates.white_columns(KEY, (5, 10**5), jnp.float64, variates.Gaussian(), 7))
+    assert stats.kstest(draws.ravel(), stats.norm.cdf).pvalue > 1e-3
+    assert abs(np.corrcoef([*draws, *abs(draws)]) - np.eye(10)).max() < 4.5 / 10**2.5
+
+
 def test_split_keys_are_distinct_and_independent():
     keys = [KEY, *variates.split(KEY, 3)]
     keys += [child for key in keys[1:] for child in variates.split(key, 3)]

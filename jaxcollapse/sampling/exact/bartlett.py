@@ -1,5 +1,8 @@
 """Any spectrum, through the triangular factor of each design: when that applies, and its route."""
 
+import math
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -138,16 +141,23 @@ def _factor(job: Job, name: str, stage: Stage, d: int | None = None) -> Factor:
     if job.smooth:
         return Factor("bartlett", d if is_traced(sizes) else int(min(sizes.max(), d)), mixed=mixed)
     rows = padded(sizes.max(), d, 32)
+    conditioned = _conditioned(job, sizes.min(), d)
     if not job.literal:
-        return Factor("bartlett", rows, mixed=mixed)
+        return Factor("bartlett", rows, mixed=mixed, conditioned=conditioned)
     if sizes.max() > LARGEST_LITERAL:
         raise ValueError(f"{name} must be at most {LARGEST_LITERAL:,} with method='literal'")
     parts = np.unique(np.r_[stage.real_rows, sizes - stage.real_rows] if mixed else sizes)
     if _few_signs(job, parts[parts > 0]):
         return Factor("rows", padded(sizes.max(), np.inf, 32), law, singular=True)
-    gram = parts[0] >= d and conditioning.white(parts[0], d) <= conditioning.LIMIT[job.dtype]
-    block = 4096 if job.platform != "cpu" and sizes.min() > 16384 else 128 if d > 32 else 32
-    return Factor("gram" if gram else "qr", rows, law, block, mixed)
+    block = 128 if d > 32 else 32
+    if job.platform != "cpu":  # there each block waits for the host, so take few of them
+        block = 128 * math.ceil(sizes.max() / math.ceil(sizes.max() / 8192) / 128)
+    kind: Any = "gram" if _conditioned(job, parts[0], d) else "qr"
+    return Factor(kind, rows, law, block, mixed, conditioned=conditioned)
+
+
+def _conditioned(job: Job, T: float, d: int) -> bool:
+    return bool(d <= T and conditioning.white(T, d) <= conditioning.LIMIT[job.dtype])
 
 
 def _few_signs(job: Job, sizes: np.ndarray) -> bool:

@@ -16,6 +16,8 @@ def generator_route(job: Job, recipe: Recipe, factor: Factor) -> str:
     if job.smooth or factor.singular or job.route == "qr":
         return "qr"
     stages = set(zip(recipe.fitted_rows(job.last), recipe.stage.over(job.last).lam, strict=True))
+    if all(job.world.d <= T and lam == 0 for T, lam in stages):
+        return "substitution"
     if not all(job.conditioned(conditioning.scaled, *stage) for stage in stages):
         return "qr"
     return "unrefined-cholesky" if all(_mild(job, *stage) for stage in stages) else "cholesky"

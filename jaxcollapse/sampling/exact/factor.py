@@ -13,9 +13,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ...core import Design, Features, Gaussian
 from ...core.numerics import Values
-from ...core.variates import bartlett, split, white_rows
+from ...core.variates import bartlett, split, white_columns, white_rows
 from ...linalg import lapack
-from ...linalg.products import gram
+from ...linalg.products import joined, lower_bands
+from ...linalg.triangular import triangulate
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Factor:
         rows: the rows of what is drawn. At least min(T, d), or T for ``rows``.
         mixed: whether some rows are real. They are then reduced apart from the others.
         singular: whether the rank may fall short of min(T, d), as it does for a few ±1 rows.
+        conditioned: whether T is so far above d that a Gram matrix of the rows is accurate.
     """
 
     kind: Literal["bartlett", "gram", "qr", "rows"]
@@ -37,6 +39,7 @@ class Factor:
     block: int = 256
     mixed: bool = False
     singular: bool = False
+    conditioned: bool = False
 
     @property
     def triangular(self) -> bool:
@@ -64,14 +67,24 @@ class Factor:
         if self.kind == "bartlett":
             return bartlett(key, T, self.rows, d)
 
-        def fold(i: Array, total: Array) -> Array:
-            Z = white_rows(key, (self.block, d), T.dtype, self.features, i * self.block)
-            Z = jnp.where(i * self.block + jnp.arange(self.block)[:, None] < count, Z, 0)
-            if self.kind == "gram":
-                return total + gram(Z)
-            return lapack.r_factor(jnp.concatenate([total, Z]))[: self.rows]
+        def columns(i: Array) -> Float[Array, "d block"]:
+            first = i * self.block
+            Z = white_columns(key, (d, self.block), T.dtype, self.features, first)
+            return jnp.where(first + jnp.arange(self.block) < count, Z, 0)
+
+        def fold(i: Array, R: Array) -> Array:
+            return lapack.r_factor(jnp.concatenate([R, columns(i).T]))[: self.rows]
+
+        def add(i: Array, total: list[Array]) -> list[Array]:
+            return jax.tree.map(jnp.add, total, lower_bands(columns(i)))
 
         count = T.astype(jnp.int32)
         blocks = (count + self.block - 1) // self.block
-        total = jax.lax.fori_loop(0, blocks, fold, jnp.zeros((self.rows, d), T.dtype))
-        return lapack.cholesky(total).T if self.kind == "gram" else total
+        if self.kind == "qr":
+            return jax.lax.fori_loop(0, blocks, fold, jnp.zeros((self.rows, d), T.dtype))
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(lower_bands, columns(blocks)))
+        return lapack.cholesky(joined(jax.lax.fori_loop(0, blocks, add, zeros))).T
+
+    def triangulate(self, design: Design, labels: Array) -> tuple[Array, Array, Array]:
+        """Fold stacked factors, or rows, into one factor; see ``linalg.triangular``."""
+        return triangulate(design, labels, self.singular, self.conditioned)

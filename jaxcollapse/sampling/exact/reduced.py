@@ -12,7 +12,6 @@ from ...core.numerics import Values
 from ...core.variates import variate_at
 from ...estimators.ridge import LinearEstimator
 from ...linalg import System, errors
-from ...linalg.triangular import triangulate
 from ...sources import ProblemSource
 from .factor import Factor
 from .whitened import Whitened
@@ -36,7 +35,7 @@ class _Reduced(Source):
         old, T, k = pool.design, pool.design.T + design.T, len(pool.labels)
         live = jnp.concatenate([old.live, design.live])
         both = Design(jnp.concatenate([old.X, design.X]), live, jnp.zeros_like(live), T)
-        R, labels, _ = triangulate(both, jnp.concatenate([pool.labels, labels])[None])
+        R, labels, _ = self.factor.triangulate(both, jnp.concatenate([pool.labels, labels])[None])
         return Pool(Design.of(R[:k], T), labels[0, :k])
 
 
@@ -81,7 +80,7 @@ class WhitenedRidge(LinearEstimator):
         """The ridge problem for several rows of labels."""
         R, live = design.X, design.live
         if not self.factor.triangular:
-            R, labels, live = triangulate(design, labels, self.factor.singular)
+            R, labels, live = self.factor.triangulate(design, labels)
         return System.of(self.world.spectrum, R, live, design.T, labels, self.world.signal[None])
 
     def fit_path(self, key: PRNGKeyArray, design: Design, labels: Array, lams: Array) -> Array:
