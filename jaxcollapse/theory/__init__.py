@@ -1,6 +1,6 @@
 """Differentiable predictions of the risk. Pure functions, independent of the samplers."""
 
-from .fixed_point import degrees_of_freedom, kappa
+from .effective_ridge import degrees_of_freedom, kappa
 from .optima.best_ridge import optimal_lambda
 from .optima.joint import Tuning, optimize
 from .optima.real_share import Requirement, required_real_fraction

@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..core import Schedule, Stage, checks
+from ..core import Schedule, checks
 from ..core.numerics import Tree, Values, is_traced, poison, working_dtype
 from ..sources import Problem
-from .modal import APART, ModalProblem, out_of_range, usable
 
 
 def dtype_of(*values: Any) -> np.dtype:
@@ -43,45 +42,6 @@ def ridge(lam: Any, T: Any) -> Values:
         return checks.penalty("lam", lam)
     broadcast(T=checks.size("T", T), ell=lam.ell)
     return or_nan(lam(T), lam.valid())
-
-
-def require_stage(problem: ModalProblem, stage: Stage, dtype: np.dtype, suffix: str = "") -> None:
-    """Refuse a stage whose known numbers the working type cannot hold. Generators' end in 0."""
-    require_held(problem, dtype, **{f"T{suffix}": stage.T, f"lam{suffix}": stage.lam})
-    require_noise(f"sigma{suffix}", stage.noise, dtype)
-
-
-def require_held(problem: ModalProblem, dtype: np.dtype, **given: Values) -> None:
-    """Refuse a stage's known size and ridge, by their names, if rounding would change its risk."""
-    (size_name, T), (ridge_name, lam) = given.items()
-    limits, modes = np.finfo(dtype), problem.modes
-    if not is_traced(T) and T.max() * usable(dtype) > 1:
-        raise out_of_range(f"{size_name} = {T.max():g}", dtype)
-    if is_traced(lam):
-        return
-    flushed = (lam > 0) & (lam < limits.tiny * max(problem.unit, 1))
-    lost = flushed | ((lam > limits.max) & (lam < np.inf))
-    if not is_traced(modes, T):
-        spectrum, rank = modes.spectrum[modes.spectrum > 0] * problem.unit, modes.whole.sum()
-        if lost.any():  # harmless where the ridge is as good as 0 or inf
-            felt = spectrum.min() * np.minimum(abs(T - rank) / rank, 1) / APART
-            idle = (problem.floor == 0) & (lam < felt)
-            lost = lost & ~idle & (lam < APART * rank * spectrum.max())
-        if (rounding := abs(T.astype(dtype) - T)).any():
-            with np.errstate(over="ignore"):  # T - df2 is at least about this
-                slack = np.maximum(abs(T - rank), T * np.sqrt(lam / spectrum.max()))
-            if (rounding > 1e-3 * slack).any():
-                raise out_of_range(f"a {size_name} so close to d, with so small a ridge,", dtype)
-    if lost.any():
-        raise out_of_range(f"{ridge_name} = {np.broadcast_to(lam, lost.shape)[lost][0]:g}", dtype)
-
-
-def require_noise(name: str, sigma: Values, dtype: np.dtype) -> None:
-    """Refuse a known noise level whose square the working type cannot hold."""
-    if not is_traced(sigma):
-        least = usable(dtype) ** 0.5
-        if (lost := (sigma > 0) & ((sigma < least) | (sigma > 1 / least))).any():
-            raise out_of_range(f"{name} = {sigma[lost][0]:g}", dtype)
 
 
 def or_nan(value: Values, valid: Values) -> Values:

@@ -70,12 +70,12 @@ class Sums(NamedTuple):
         """Mixed rows act as the mixed teacher, plus noise from the two teachers' disagreement."""
         real = mix.real
         echo = ratio(self.df2.whole + self.df2.rest, self.df2.slack(fit.T))  # of a unit of noise
-        disagreement = mix.spread * generators.gap(problem.modes)[slot]
+        disagreement = mix.spread * generators.gap(problem)[slot]
         noise, inherited = mix.noise + disagreement, generators.diverged[slot]
 
         def guarded(value: Array, inherited: Values, noise: Array) -> Array:
             value += no_derivative(1 - real, inherited & (real == 1))  # any fake row diverges
-            return jnp.where(fit.diverges(inherited, real, noise), jnp.inf, value)
+            return jnp.where(fit.diverges(inherited & (real < 1), noise), jnp.inf, value)
 
         collapse = self.more_error + echo * (self.more_missed + disagreement)
         return Parts(

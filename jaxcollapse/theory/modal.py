@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..core import checks
-from ..core.numerics import Tree, Values, is_traced, poison
+from ..core.numerics import Tree, Values, is_traced, poison, unseen
 from .modes import Modes
 from .nodes import condense
 
@@ -37,6 +37,8 @@ class ModalProblem(NamedTuple):
         floor: the value that smaller positive eigenvalues were raised to, or 0 if none was. They
             keep their power, so a fit is still right if its κ is 0 or far above the floor.
         valid: false where traced values were not allowed.
+        w0: the true weights, where a stage has values of its own for each mode. The modes are
+            then the problem's, one by one and unscaled.
     """
 
     modes: Modes
@@ -44,18 +46,20 @@ class ModalProblem(NamedTuple):
     unit: Values
     floor: Values
     valid: Values
+    w0: Values | None = None
 
     @classmethod
     def of(
-        cls, spectrum: Values, w0: Values, sigma: Values, dtype: np.dtype, width: float
+        cls, spectrum: Values, w0: Values, sigma: Values, dtype: np.dtype, width: float | None
     ) -> "ModalProblem":
-        """A known spectrum and ``w0`` are condensed, into panels of this width."""
+        """A known spectrum and ``w0`` are condensed, into panels of this width if any."""
         unit, floor, valid = np.ones(()), np.zeros(()), np.array(True)
+        kept = w0 if width is None else None
         if is_traced(spectrum):
             if not is_traced(w0) and abs(w0).max() > np.finfo(dtype).max:
                 raise out_of_range("w0, beside a traced spectrum,", dtype)
-            modes, valid = _each_mode(spectrum, None, w0, dtype)
-            return cls(modes, sigma, unit, floor, valid)
+            modes, valid = _each_mode(spectrum, None, unseen(w0), dtype)
+            return cls(modes, sigma, unit, floor, valid, kept)
 
         spectrum, least = np.asarray(spectrum, float), usable(dtype)
         if is_traced(w0):
@@ -68,7 +72,7 @@ class ModalProblem(NamedTuple):
             middle = max(smallest**0.5 * largest**0.5, largest * least ** (2 / 3))
             unit = 2 ** np.round(np.log2(np.clip(middle, least, 1 / least)))
             floor = np.array(least if smallest / unit < least else 0.0)
-            if not APART * least <= largest / unit <= 1 / (APART * least):
+            if width is None or not APART * least <= largest / unit <= 1 / (APART * least):
                 raise out_of_range("spectrum", dtype)
 
         def held(values: Values) -> Values:
@@ -76,14 +80,25 @@ class ModalProblem(NamedTuple):
 
         if is_traced(w0):
             modes, valid = _each_mode(held(spectrum), np.sqrt(spectrum), w0, dtype)
-            return cls(modes, sigma, np.asarray(unit), floor, valid)
+            return cls(modes, sigma, np.asarray(unit), floor, valid, kept)
         null_risk = modes.power.sum()
         if null_risk and not least <= null_risk <= 1 / least:
             raise out_of_range(f"the null risk of w0, {null_risk:.3g},", dtype)
         if abs(modes.power[modes.spectrum / unit < floor]).sum() * APART > null_risk:
             raise out_of_range("the span of spectrum", dtype)
         modes = modes._replace(spectrum=held(modes.spectrum), centre=held(modes.centre))
-        return cls(modes, sigma, np.asarray(unit), floor, valid)
+        return cls(modes, sigma, np.asarray(unit), floor, valid, kept)
+
+    @property
+    def scale(self) -> Array:
+        """The spectrum, with 1 on empty modes that synthetic rows might see."""
+        spectrum = self.modes.spectrum
+        return spectrum if self.w0 is None else jnp.where(spectrum > 0, spectrum, 1)
+
+    def silenced(self) -> "ModalProblem":
+        """The same with w0 = 0."""
+        modes = self.modes._replace(power=0 * self.modes.power)
+        return self._replace(modes=modes, w0=None if self.w0 is None else 0 * self.w0)
 
     def resolved(self, kappa: Array) -> Array:
         """κ, or NaN where it is so low that the raised eigenvalues would change the result."""

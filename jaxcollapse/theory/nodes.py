@@ -21,8 +21,13 @@ _PLACES = chebyshev.chebpts1(ORDER)
 _TO_NODES = np.linalg.inv(chebyshev.chebvander(_PLACES, ORDER - 1))
 
 
-def condense(spectrum: np.ndarray, w0: np.ndarray, width: float) -> Modes:
-    """The positive modes, with nodes in place of those that crowd a panel of this width."""
+def condense(spectrum: np.ndarray, w0: np.ndarray, width: float | None) -> Modes:
+    """The positive modes, with nodes in place of those that crowd a panel of this width.
+
+    With no width, every mode stays in its place.
+    """
+    if width is None:
+        return Modes(*_each(spectrum, w0))
     if (spectrum[1:] > spectrum[:-1]).any():
         order = np.argsort(spectrum)[::-1]
         spectrum, w0 = spectrum[order], w0[order]
@@ -40,14 +45,18 @@ def condense(spectrum: np.ndarray, w0: np.ndarray, width: float) -> Modes:
     return Modes(*padded)
 
 
+def _each(spectrum: np.ndarray, w0: np.ndarray) -> np.ndarray:
+    ones = np.ones(len(spectrum))
+    return np.array([spectrum, ones, spectrum * w0 * w0, spectrum, ones])
+
+
 def _panel(spectrum: np.ndarray, w0: np.ndarray, exact: bool) -> np.ndarray:
     """The fields of ``Modes``, stacked, for falling eigenvalues."""
     size, top, bottom = len(spectrum), spectrum[0], spectrum[-1]
     if top == bottom:
         return np.array([top, size, (spectrum * w0) @ w0, top, size])[:, None]
     if exact or size <= ORDER:
-        ones = np.ones(size)
-        return np.array([spectrum, ones, spectrum * w0 * w0, spectrum, ones])
+        return _each(spectrum, w0)
     half = np.log(top / bottom) / 2
     moments = np.zeros((2, ORDER))
     for start in range(0, size, CHUNK):

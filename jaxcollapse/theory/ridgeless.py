@@ -26,7 +26,7 @@ def ridgeless_risk(problem: Problem, chain: Workflow, n: Numbers, T: Numbers) ->
     """Theorem 4.1 at finite size: σ² d / (T - d - 1) + n σ0² d / (T0 - d - 1), exactly.
 
     Every fit is least squares on at least d + 2 rows, with the rank as d. Schedules, ``Blend``,
-    ``Accumulate`` and shared designs have their own exact sums; ``real_fraction`` and
+    ``Accumulate``, ``Distil`` and shared designs have their own exact sums; ``real_fraction`` and
     ``subsample`` have none.
 
     >>> import jaxcollapse as jc

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import numpy as np
 from jaxtyping import Array
 
 from ..core import Schedule, Stage, StageOptions, checks
@@ -15,7 +14,8 @@ from ..core.numerics import Values, is_traced, poison
 from ..estimators import Ridge
 from ..sources import Problem
 from ..workflows import Recipe, Workflow
-from . import arguments, programs
+from . import arguments, general, programs
+from .holding import require_stage
 from .modal import ModalProblem
 from .modes import no_derivative
 from .recursions.base import Recursion
@@ -64,17 +64,20 @@ class Setting:
         checks.instance("chain", chain, Workflow)
         chain, n = chain.settled(stage.estimator), checks.generation("n", n)
         recipe, last = recipe_of(chain), math.inf if is_traced(n) else int(n.max())
-        arguments.broadcast(n=n, T=T, lam=lam, real_fraction=stage.real_fraction)
+        arguments.broadcast(n=n, **_grid(stage))
         chain.check(0 if is_traced(n) else int(last), problem.d)
         if not stage.plain:
-            raise NoTheoryError("this downstream stage")
+            stage.check(problem.d)
+            if what := general.uncovered(stage):
+                raise NoTheoryError(what)
 
         recursion, assumed_zero = choose(problem, recipe, last)
-        modal = ModalProblem.of(problem.spectrum, problem.w0, problem.sigma, dtype, recursion.panel)
+        panel = None if _over_modes(stage) or _over_modes(recipe.stage) else recursion.panel
+        modal = ModalProblem.of(problem.spectrum, problem.w0, problem.sigma, dtype, panel)
         most = schedule_length(recipe)
-        arguments.require_stage(modal, stage, dtype)
+        require_stage(modal, stage, dtype)
         generators = recipe.stage if most == math.inf else recipe.stage.over(int(most))
-        arguments.require_stage(modal, generators, dtype, "0")
+        require_stage(modal, generators, dtype, "0")
         static = recursion.needs_length(tuned or is_traced(problem, chain))
         generations = Generations.of(n, most, static)
         if (held := len(generations.wanted) * len(modal.modes.spectrum)) > MOST_HELD:
@@ -87,13 +90,21 @@ class Setting:
 
     def run(self, program: Callable[..., Result], *more: Any, passes: int = 1) -> Result:
         """The compiled ``program(self, *more)``, which makes about this many passes per cell."""
-        wanted, stage = self.generations.wanted, self.stage
-        cells = np.broadcast_shapes(
-            *map(np.shape, (self.slot, stage.T, stage.lam, stage.real_fraction))
-        )
+        wanted, cells = self.generations.wanted, arguments.broadcast(n=self.slot, **self.grid)
+        passes *= 1 if self.plain else 8
         steps = self.recursion.work(math.inf if is_traced(wanted) else int(wanted[-1]))
         work = len(self.problem.modes.spectrum) * (passes * math.prod(cells) + steps)
         return self.problem.accept(programs.run(program, self, *more, work=work))
+
+    @property
+    def grid(self) -> dict[str, Values]:
+        """The numbers of the downstream stage that broadcast with n."""
+        return _grid(self.stage)
+
+    @property
+    def plain(self) -> bool:
+        """Whether the downstream stage is the paper's, and its teacher's mean cannot drift."""
+        return self.stage.plain and self.problem.w0 is None
 
     @property
     def slot(self) -> Values:
@@ -113,7 +124,24 @@ class Setting:
         valid &= self.workflow.valid() & self.generations.valid
         valid &= checks.size.holds(stage.T) & checks.penalty.holds(stage.lam)
         valid &= checks.fraction.holds(stage.real_fraction)
+        if not stage.plain:
+            for part in stage.estimator, stage.synthetic, stage.verifier:
+                valid &= part is None or part.valid()
+            valid &= stage.real_weight is None or checks.fraction.holds(stage.real_weight)
         if self.assumed_zero:  # NaN above 0, and so is its derivative at 0
             assumed = getattr(recipe_of(self.workflow).stage, self.assumed_zero)
             value += no_derivative(-assumed, True).sum()
         return poison(value, valid)
+
+
+def _grid(stage: Stage) -> dict[str, Values]:
+    names = "T", "lam", "real_fraction", "real_weight"
+    return {name: value for name in names if (value := getattr(stage, name)) is not None}
+
+
+def _over_modes(stage: Stage) -> bool:
+    """Whether the stage tells modes apart by more than their eigenvalues."""
+    synthetic, verifier = stage.synthetic, stage.verifier
+    if synthetic is not None and (synthetic.shifted or synthetic.spectrum is not None):
+        return True
+    return verifier is not None and verifier.bias.ndim > 0

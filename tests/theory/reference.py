@@ -1,5 +1,7 @@
 """Equation (11) and the stage recursion in 80-digit arithmetic, with no care for cancellation."""
 
+from functools import cache
+
 import mpmath
 import numpy as np
 
@@ -52,3 +54,55 @@ def awkward_problem(seed, decades, sigma=0.3):
     w0 = rng.normal(size=D) * spectrum ** -rng.choice([0, 0.5])
     spectrum[rng.choice(D, 2, replace=False)] = 0
     return jc.Problem(spectrum, w0, sigma)
+
+
+@cache
+def _effective_weights(spectra, rows, loss, lam, width):
+    """The general stage's (e_real, e_synthetic, λ / q), by Newton's method on their logarithms."""
+    spectra, rows, loss = map(np.array, (spectra, rows, loss))
+    d, x = spectra.shape[1], mp.matrix([0, 0, 0])
+    for _ in range(1000):
+        e = np.array([mp.exp(value) for value in x])
+        parts = e[:, None] * np.vstack([spectra, np.ones(d)])
+        shares = parts / parts.sum(0)
+        own = np.append(rows * e[:2] / loss, width * lam / e[2])
+        gradient = shares.sum(1) + np.append(own[:2] - rows, width - d - own[2])
+        step = mp.lu_solve(
+            mp.matrix((np.diag(shares.sum(1) + own) - shares @ shares.T).tolist()), list(gradient)
+        )
+        x -= step / max(1, max(map(abs, step)) / 1.5)
+        if max(map(abs, step)) < 1e-25:
+            return e
+    raise AssertionError("the reference did not converge")
+
+
+def general_risk(problem, stages):
+    """Each stage is a dict of T, lam, fraction, weight, width, spectrum, shift, variance, noise."""
+
+    def exact(values):
+        return np.array([mp.mpf(x) for x in np.broadcast_to(values, problem.d)])
+
+    s, w0 = exact(problem.spectrum), exact(problem.w0)
+    mean, variance = w0, 0 * w0
+    for stage in stages:
+        p, weight = mp.mpf(stage["fraction"]), mp.mpf(stage["weight"])
+        rows, loss = stage["T"] * np.array([p, 1 - p]), np.array([weight, 1 - weight])
+        spectra, width = np.array([s, exact(stage["spectrum"])]), mp.mpf(min(stage["width"], 1e30))
+        frozen = tuple(map(tuple, spectra)), tuple(rows), tuple(loss)
+        *e, ridge = _effective_weights(*frozen, mp.mpf(stage["lam"] or 1e-35), width)
+        e = np.array(e)[:, None]
+        total = (e * spectra).sum(0) + ridge
+        c, a = e * spectra / total, (e * spectra).sum(0) / total
+        teachers = np.array([w0, mean + exact(stage["shift"])])
+        variance = variance + exact(stage["variance"])
+        mean = (c * teachers).sum(0)
+        # The variance that each unit of (R_real, R_synthetic, B) adds, and what they are made of.
+        sampling = e * c / total / rows[:, None]
+        adds = np.vstack([sampling, (1 - a) ** 2])
+        system = np.vstack([spectra @ adds.T, np.append(sampling.sum(1), a @ a) / width])
+        missed = (mean - teachers) ** 2 + (c[1] - np.array([[0], [1]])) ** 2 * variance
+        known = np.array([mp.mpf(float(problem.sigma)), stage["noise"]]) ** 2
+        known = [*known + (spectra * missed).sum(1), (mean**2 + c[1] ** 2 * variance).sum() / width]
+        levels = mp.lu_solve(mp.eye(3) - mp.matrix(system.tolist()), known)
+        variance = c[1] ** 2 * variance + np.array(list(levels)) @ adds
+    return s @ ((mean - w0) ** 2 + variance)

@@ -132,3 +132,26 @@ def test_falling_behind_the_null_predictor():
         assert theory.null_crossing(ISOTROPIC, jc.Chain(30, 0.3, lam0), D) == 0
     assert theory.null_crossing(ISOTROPIC, jc.Chain(30, 0.3, real_fraction=0.5), 100) == np.inf
     assert np.isnan(theory.null_crossing(ISOTROPIC, jc.Chain(30, 0.01, 1e-12), 100))
+
+
+@pytest.mark.parametrize(("xi", "lam0"), [(0.5, 0.1), (-3.0, 0.01), (2.0, 2.0)])
+def test_distillation_matches_marchenko_pastur(xi, lam0):
+    phi, weights = D / 30, xi * np.array([9, 1, -0.5, 1, 0.3, 1])
+    low, high = (1 - np.sqrt(phi)) ** 2, (1 + np.sqrt(phi)) ** 2
+
+    def integrand(x, n):
+        A = fit = x / (x + lam0)
+        for weight in weights[1:n]:
+            fit = A * (1 - weight + weight * fit)
+        error = (1 - fit) ** 2 + 0.3**2 * phi / x * fit**2
+        return error * np.sqrt((high - x) * (x - low)) / (2 * np.pi * phi * x)
+
+    want = [0] + [quad(integrand, low, high, args=(n,))[0] for n in (2, 6)]
+    for ridge in lam0, [lam0] * 6:  # by filters, then with memory
+        got = theory.generator_risk(ISOTROPIC, jc.Distil(30, 0.3, weights, ridge), [0, 2, 6])
+        np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
+def test_distillation_is_nan_where_rounding_would_decide():
+    chain = jc.Distil(30, 0.3, np.full(6, 100.0), 100.0)
+    assert np.isfinite(theory.generator_risk(ISOTROPIC, chain, [0, 2, 6])).tolist() == [1, 1, 0]

@@ -13,8 +13,7 @@ from ...core import checks
 from ...core.numerics import Values
 from ...descent import minimize_box
 from ...sources import Problem
-from .. import arguments
-from ..prediction import parts_of
+from .. import arguments, outcomes
 from ..recursions.choose import recipe_of
 from ..setting import Setting
 from .best_ridge import best_ridge
@@ -129,8 +128,8 @@ def _log_risk(
     generators = setting.moments(recipe_of(_with(setting.workflow, values)))
     stage, converged = setting.stage.replace(real_fraction=values["real_fraction"]), jnp.array(True)
     if "lam" not in values:  # at its global optimum the risk is flat in λ, so λ needs no gradient
-        frozen = jax.lax.stop_gradient((setting.problem, generators, 0, stage))
+        frozen = jax.lax.stop_gradient((dataclasses.replace(setting, stage=stage), generators))
         values["lam"], _, converged, _ = best_ridge(*frozen)
     setting = dataclasses.replace(setting, stage=stage.replace(lam=values["lam"]))
-    risk = parts_of(setting, generators).risk
+    risk = outcomes.risk(setting, generators)
     return _log(risk), values | {"risk": risk, "converged": converged & jnp.isfinite(risk)}

@@ -3,13 +3,18 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...core.numerics import Values, is_traced
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ...core.numerics import Values, is_traced, poison
 from ...sources import Problem
 from ...workflows import Recipe
 from ..modal import ModalProblem
 from ..nodes import NARROW
 from ..stage import Moments
 from .generations import Generations
+
+TOLERANCE = 1e-3  # a larger relative error from rounding gives NaN
 
 
 class Recursion(NamedTuple):
@@ -34,3 +39,10 @@ class Recursion(NamedTuple):
 def is_zero(setting: Values) -> bool:
     """Whether a setting is known to be 0. A traced one is not, so its derivative is kept."""
     return not is_traced(setting) and not setting.any()
+
+
+def unless_swamped(problem: ModalProblem, moments: Moments, terms: Array) -> Moments:
+    """NaN for each generator whose risk is the small difference of terms of this size."""
+    rounding = 4 * jnp.finfo(terms.dtype).eps * terms
+    sound = (rounding <= TOLERANCE * moments.gap(problem)) | (moments.variance == 0).all(-1)
+    return moments._replace(variance=poison(moments.variance, sound[:, None]))

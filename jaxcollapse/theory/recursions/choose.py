@@ -8,6 +8,7 @@ from ...core import checks
 from ...core.numerics import is_traced
 from ...sources import Problem
 from ...workflows import Recipe, Workflow
+from .. import general
 from . import closed_form, filters, increments, memory, stages
 from .base import Recursion
 
@@ -45,8 +46,12 @@ def choose(problem: Problem, recipe: Recipe, n: float) -> tuple[Recursion, str]:
         for recursion in CHEAPEST_FIRST:
             if recursion.applies(problem, recipe._replace(stage=stage), n):
                 return recursion, name
+    if recipe.fresh:
+        raise NoTheoryError(f"generators with {general.uncovered(recipe.stage)}")
+    if not recipe.stage.plain:
+        raise NoTheoryError("reused rows with real_weight, synthetic, verifier or an estimator")
     if not memory.MEMORY.applies(problem, recipe, 0):
-        raise NoTheoryError("generators that reuse rows in this way")
+        raise NoTheoryError("a subsample of a shared design")
     if n == math.inf:
         raise ValueError("n must be a known value here: close over it, or mark it static")
     reach = memory.reach(problem.d)

@@ -54,7 +54,7 @@ class Contour(NamedTuple):
         roots = jax.lax.scan(follow, first * jax.lax.stop_gradient(self.nodes[0]), known)[1]
         stray = roots.imag < -1e-3 * abs(roots)  # the one true root is in the upper half plane
         roots = jnp.where(stray, jnp.nan, roots)
-        return implicit(roots, modes, T, lams)
+        return implicit(roots, modes, T, lams, None)
 
 
 def _whole(half: Array) -> Array:

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ...sources import Problem
-from ...workflows import Recipe
+from ...workflows import Recipe, at
 from ..modal import ModalProblem
 from ..stage import Fit, Moments
-from .base import Recursion, is_zero
+from .base import Recursion, is_zero, unless_swamped
 from .contour import Contour, filtered
 from .generations import Generations, Running
 
@@ -19,8 +19,7 @@ from .generations import Generations, Running
 def _applies(problem: Problem, recipe: Recipe, n: float) -> bool:
     stage = recipe.stage
     one_filter = recipe.shared_design and stage.plain and stage.lam.ndim == 0
-    covered = recipe.labels != "distilled" and not recipe.subsample
-    return one_filter and covered and is_zero(stage.real_fraction)
+    return one_filter and not recipe.subsample and is_zero(stage.real_fraction)
 
 
 def _ridgeless(problem: Problem, recipe: Recipe, n: float) -> bool:
@@ -38,15 +37,23 @@ def _label_history(
             rate = 1 / (m + 1).astype(problem.sigma.dtype)
             keep, drop, loss = 1 - rate * B, rate * B, rate * B
             noise *= rate**2
+        elif recipe.xi is not None:
+            xi = at(recipe.xi, m)
+            keep, drop, loss = xi * A, B + (1 - xi) * A, xi * B
         else:
             keep, drop, loss = (1 - real) * A, B + real * A, (1 - real) * B
         return (
             state[0].advance(keep, drop, jnp.where(m == 0, 0, loss)),  # the truth lacks nothing
-            state[1].advance(keep * keep, drop * (1 + keep), noise),
+            state[1]
+            if recipe.xi is not None
+            else state[1].advance(keep * keep, drop * (1 + keep), noise),
         )
 
     start = Running.zeros(A), Running.zeros(A)
-    return generations.run(step, start, lambda state: (state[0].value, state[1].value))
+    lacking, noise = generations.run(step, start, lambda state: (state[0].value, state[1].value))
+    if recipe.xi is not None:  # the one draw of noise is filtered just as the signal is
+        noise = recipe.stage.noise**2 * (1 - lacking) ** 2
+    return lacking, noise
 
 
 def _projected(problem: ModalProblem, recipe: Recipe, generations: Generations) -> Moments:
@@ -68,7 +75,14 @@ def _filtered(problem: ModalProblem, recipe: Recipe, generations: Generations) -
     kappas = contour.kappas(problem.modes, fit.T, lam0, fit.kappa)
     weighted = contour.weights * (B + A * lacking), contour.weights * A * noise
     lost, variance = filtered(problem.modes, fit.T, fit.kappa, kappas, *weighted)
-    return _moments(generations, fit, unfiltered, lost, variance)
+    moments = _moments(generations, fit, unfiltered, lost, variance)
+    if recipe.xi is None:
+        return moments
+    # A large ξ makes the labels' filter far larger on the contour than on the eigenvalues.
+    (a, b, _), gain = fit.shares(problem.modes)
+    missed = (b * b * problem.modes.power).sum()
+    first = missed + (problem.modes.number * a * a).sum() * gain * (missed + recipe.stage.noise**2)
+    return unless_swamped(problem, moments, first * (abs(1 - lacking) ** 2).max(-1))
 
 
 def _unfiltered(
@@ -88,7 +102,7 @@ def _moments(
     return Moments(
         jnp.where(fitted, jnp.where(fit.null, 1, lost), 0),
         jnp.where(fitted & ~fit.null, variance, 0),
-        fit.critical & (noise > 0),
+        fit.critical & (noise > 0) & fitted[:, 0],
     )
 
 

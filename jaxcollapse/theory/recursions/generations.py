@@ -13,8 +13,8 @@ from jaxtyping import Array
 from ...core import checks
 from ...core.numerics import Values, is_traced
 from ...workflows import Recipe
-from ..modes import Modes
-from ..stage import Moments
+from ..modal import ModalProblem
+from ..stage import Change, Moments
 
 State = TypeVar("State")
 
@@ -95,17 +95,27 @@ class Tally(NamedTuple):
     lost: Running
     variance: Running
     diverged: Array
+    drift: Running | None
 
     @classmethod
-    def truth(cls, modes: Modes) -> "Tally":
+    def truth(cls, problem: ModalProblem) -> "Tally":
         """Generator 0."""
-        return cls(Running.zeros(modes.power), Running.zeros(modes.power), jnp.array(False))
+        zeros = Running.zeros(problem.modes.power)
+        return cls(zeros, zeros, jnp.array(False), None if problem.w0 is None else zeros)
 
     def moments(self) -> Moments:
         """The totals so far."""
-        return Moments(self.lost.value, self.variance.value, self.diverged)
+        drift = None if self.drift is None else self.drift.value
+        return Moments(self.lost.value, self.variance.value, self.diverged, drift)
 
-    def advance(self, keep: Values, drop: Values, added: Moments) -> "Tally":
-        """A model that keeps this share of its teacher's error, and adds one of its own."""
-        variance = self.variance.advance(keep * keep, drop * (1 + keep), added.variance)
-        return Tally(self.lost.advance(keep, drop, added.lost), variance, added.diverged)
+    def advance(self, change: Change) -> "Tally":
+        """The next generator."""
+        keep, drop, added = change
+        return Tally(
+            self.lost.advance(keep, drop, added.lost),
+            self.variance.advance(keep * keep, drop * (1 + keep), added.variance),
+            added.diverged,
+            self.drift
+            if added.drift is None
+            else self.drift and self.drift.advance(keep, drop, added.drift),
+        )

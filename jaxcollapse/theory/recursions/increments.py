@@ -10,7 +10,7 @@ from jaxtyping import Array
 from ...sources import Problem
 from ...workflows import Recipe
 from ..modal import ModalProblem
-from ..stage import Fit, Moments
+from ..stage import Change, Fit, Moments
 from .base import Recursion, is_zero
 from .generations import Generations, Running, Tally
 
@@ -29,9 +29,9 @@ def _moments(problem: ModalProblem, recipe: Recipe, generations: Generations) ->
         b, noise = jnp.where(m == 0, b, 0), stage.noise**2 * stage.T / rows.value
         added = a * a * gain * ((b * b * problem.modes.power).sum() + noise)
         diverged = tally.diverged | (fit.critical & (noise > 0))
-        return tally.advance(1, 0, Moments(b, added, diverged)), rows
+        return tally.advance(Change(1, 0, Moments(b, added, diverged))), rows
 
-    start = Tally.truth(problem.modes), Running.zeros(problem.sigma)
+    start = Tally.truth(problem), Running.zeros(problem.sigma)
     return generations.run(step, start, lambda carry: carry[0].moments())
 
 

@@ -27,12 +27,11 @@ from ...workflows import Recipe
 from ..modal import ModalProblem
 from ..modes import Modes
 from ..stage import Fit, Moments
-from .base import Recursion
+from .base import TOLERANCE, Recursion, unless_swamped
 from .generations import Generations
 from .rows import Rows, rows_of
 
 MOST_GENERATIONS, MOST_RESPONSES = 128, 2**23  # limits on n, and on n² d
-TOLERANCE = 1e-3  # a larger relative error from rounding gives NaN
 
 
 class History(NamedTuple):
@@ -52,7 +51,7 @@ def reach(d: int) -> int:
 
 
 def _applies(problem: Problem, recipe: Recipe, n: float) -> bool:
-    covered = recipe.labels != "distilled" and not (recipe.shared_design and recipe.subsample)
+    covered = not (recipe.shared_design and recipe.subsample)
     return not recipe.fresh and recipe.stage.plain and covered and n <= reach(problem.d)
 
 
@@ -79,6 +78,9 @@ def _moments(problem: ModalProblem, recipe: Recipe, generations: Generations) ->
         diverged = (jnp.cumsum(diverged) > 0) & ~stages.null
     variance = poison(variance, (~doubtful | diverged | stages.null)[:, None])
     moments = Moments(lost, variance, diverged)
+    if recipe.xi is not None:  # each large ξ multiplies the terms that cancel
+        growth = jnp.cumprod(jnp.maximum(abs(rows.teachers[0]).sum(1), 1) ** 2)
+        moments = unless_swamped(problem, moments, risk[0] * growth)
     every = jax.tree.map(lambda x: jnp.concatenate([jnp.zeros_like(x[:1]), x]), moments)
     return jax.tree.map(lambda x: x[generations.wanted], every)
 
@@ -87,7 +89,7 @@ def _run(problem: ModalProblem, rows: Rows, stages: Fit, jitter: Array) -> tuple
     """Each generator's lost share, variance, 1 - df2 / T and risk."""
 
     def step(past: History, m: Array) -> tuple[History, tuple[Array, Array]]:
-        stage = Fit(*(field[m] for field in stages))
+        stage = Fit(*(field[m] for field in stages[:5]))
         (a, b, _), gain = stage.shares(problem.modes)
         past, overlap = _respond(past, rows, m, problem.modes.number, a, b)
         slack, noise = 1 / (gain * stage.T), rows.noise + jitter * jnp.trace(past.errors) / (m + 1)

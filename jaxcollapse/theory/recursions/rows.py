@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ...core.numerics import matmul
+from ...core.stage import over
 from ...workflows import Recipe
 from ..modal import ModalProblem
 
@@ -63,6 +64,10 @@ def rows_of(problem: ModalProblem, recipe: Recipe, n: int) -> Rows:
             return Rows(one, teachers, (mean * (T0 / pool)[:, None])[None], T0, T0, True)
         used = jnp.minimum(pool, float(recipe.subsample or jnp.inf))
         return Rows(one, teachers, jnp.broadcast_to(mean, (1, n, n)), pool, used, False)
+    if recipe.xi is not None:
+        xi = over(recipe.xi, n).at[0].set(0)
+        noise = noise * jnp.outer(1 - xi, 1 - xi)
+        return Rows(one, (xi[:, None] * previous)[None], noise[None], T0, T0, True)
     if stage.blend is not None:
         return Rows(
             one, ((1 - real)[:, None] * previous)[None], jnp.diag(noise)[None], T0, T0, True

@@ -4,34 +4,27 @@ from jaxtyping import Array
 
 from ...sources import Problem
 from ...workflows import Recipe
+from .. import general
 from ..modal import ModalProblem
-from ..stage import Fit, Moments
+from ..stage import Moments
 from .base import Recursion
 from .generations import Generations, Tally
 
 
 def _applies(problem: Problem, recipe: Recipe, n: float) -> bool:
-    return recipe.fresh and recipe.stage.plain
+    return recipe.fresh and not general.uncovered(recipe.stage)
 
 
 def _moments(problem: ModalProblem, recipe: Recipe, generations: Generations) -> Moments:
-    T0, lam0, modes = recipe.stage.T, recipe.stage.lam, problem.modes
-    fixed = None if T0.ndim or lam0.ndim else Fit.solve(problem, T0, lam0)
+    stage, fixed = recipe.stage, None
+    sizes = stage.T, stage.lam, stage.real_fraction, stage.real_weight
+    if stage.verifier is None and all(x is None or x.ndim == 0 for x in sizes):
+        fixed = general.Mixture.solve(problem, stage)
 
     def step(tally: Tally, m: Array) -> Tally:
-        stage, teacher = recipe.stage.at(m), tally.moments()
-        fit = fixed or Fit.solve(problem, stage.T, stage.lam)
-        (a, b, _), gain = fit.shares(modes)
-        real, noise, spread = stage.mix(problem.sigma)
-        fake = 1 - real
-        noise += spread * teacher.gap(modes)
-        energy = modes.power * (1 - fake * teacher.lost) ** 2
-        energy += modes.number * fake**2 * teacher.variance
-        added = a * a * gain * ((b * b * energy).sum() + noise)
-        diverged = fit.diverges(teacher.diverged, real, noise)
-        return tally.advance(a * fake, b + a * real, Moments(b, added, diverged))
+        return tally.advance(general.change(problem, stage.at(m), tally.moments(), fixed))
 
-    return generations.run(step, Tally.truth(modes), Tally.moments)
+    return generations.run(step, Tally.truth(problem), Tally.moments)
 
 
-STAGES = Recursion(_applies, _moments)
+STAGES = Recursion(_applies, _moments, work=lambda n: 2 * n)

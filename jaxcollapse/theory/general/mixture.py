@@ -1,0 +1,105 @@
+"""The fixed point of a stage whose real and synthetic rows differ in spectrum or in weight.
+
+Such a stage learns as if all its rows had the spectrum Σ_g θ_g s_g, where the influence θ_g of a
+kind of row is its share α_g of the loss times the share y_g of its rows that the fit leaves spare.
+Given the θ, κ solves equation (11). What remains is one equation for log(y_real / y_synthetic):
+y_g times the load below must be the same for both kinds. It is the gradient of a convex function,
+so it changes sign once.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ...core import Stage
+from ...core.numerics import poison
+from ..modal import ModalProblem, usable
+from ..modes import Modes, ratio
+from ..stage import Fit
+from .kinds import Kinds
+
+MOST_STEPS = 200  # bisection alone needs 40; Newton's steps mostly need 4
+TOLERANCE = 1e-3  # a larger error from rounding gives NaN
+
+
+class Mixture(NamedTuple):
+    """A stage, solved. Arrays over the kinds of row have one entry if all rows count alike.
+
+    Attributes:
+        modes: with the spectrum that the fit sees.
+        influence: θ.
+        weights: how much a row of each kind counts, where 1 is the mean.
+        rows: Σ_g y_g × the kind's share of the rows, given that Σ_g α_g y_g = 1.
+    """
+
+    fit: Fit
+    modes: Modes
+    spectra: Float[Array, "kinds d"]
+    influence: Float[Array, " kinds"]
+    weights: Float[Array, " kinds"]
+    rows: Array
+
+    @classmethod
+    def solve(cls, problem: ModalProblem, stage: Stage) -> "Mixture":
+        """For a stage whose numbers are scalars. Derivatives are implicit."""
+        width = stage.estimator.projection_width
+        if (kinds := Kinds.of(problem, stage)) is None:
+            fit, one = (
+                Fit.solve(problem, stage.T, stage.lam, width=width),
+                jnp.ones(1, stage.T.dtype),
+            )
+            return cls(fit, problem.modes, problem.modes.spectrum[None], one, one, one[0])
+
+        def at(log_odds: Array) -> tuple[Mixture, Array]:
+            spare = jax.nn.sigmoid(jnp.stack([log_odds, -log_odds]))
+            spare = ratio(spare, (kinds.loss * spare).sum())
+            influence, rows, modes = kinds.loss * spare, (kinds.rows * spare).sum(), problem.modes
+            if problem.w0 is not None:
+                spectrum = (influence[:, None] * kinds.spectra).sum(0)
+                modes = modes._replace(spectrum=spectrum, centre=spectrum)
+            seen = problem._replace(modes=modes)
+            fit = Fit.solve(seen, kinds.T, kinds.lam, width=width, stretch=rows)
+            return cls(fit, modes, kinds.spectra, influence, kinds.weights, rows), spare
+
+        def imbalance(log_odds: Array) -> Array:
+            mixture, spare = at(log_odds)
+            learnt = (mixture.modes.number * mixture.over_total(mixture.spectra)).sum(-1)
+            load = spare * (mixture.weights * learnt + mixture.spare()[0])
+            return jnp.log(load[0]) - jnp.log(load[1])
+
+        start = jnp.zeros_like(kinds.T)
+        return at(jax.lax.custom_root(imbalance, start, _newton, lambda g, y: y / g(1 + start)))[0]
+
+    def over_total(self, values: Array) -> Array:
+        """``values`` / (s + κ) on each mode. One that no row sees, at κ = 0, divides by 1."""
+        total = self.modes.spectrum + self.fit.kappa
+        return jnp.where(self.fit.null, 0, ratio(values, jnp.where(total == 0, 1, total)))
+
+    def spare(self) -> tuple[Array, Array]:
+        """The spare rows (T - df1) / ``rows``, and the spare share 1 - df1 / p of the width."""
+        rows, room = self.fit.spare(self.modes)
+        return ratio(rows, self.rows), room
+
+
+def _newton(function: Callable[[Array], Array], start: Array) -> Array:
+    """The root of a function that rises through it, or NaN. Steps that stray become bisections."""
+    eps, limit = float(jnp.finfo(start.dtype).eps), -float(np.log(usable(start.dtype)))
+
+    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        x, low, high, _, _, count = state
+        value, slope = jax.jvp(function, (x,), (jnp.ones_like(x),))
+        low, high = jnp.where(value < 0, x, low), jnp.where(value < 0, high, x)
+        new = x - value / slope
+        trusted = (new >= low) & (new <= high) & ((count < 12) | (count % 2 == 0))
+        new = jnp.where(trusted, new, (low + high) / 2)
+        return new, low, high, abs(new - x) > eps**0.5 / 8, (value, slope), count + 1
+
+    state = start, start - limit, start + limit, True, (start, start), 0
+    root, *_, moving, (value, slope), _ = jax.lax.while_loop(
+        lambda state: state[3] & (state[5] < MOST_STEPS), step, state
+    )
+    return poison(root, ~moving & (abs(value) + eps < TOLERANCE * slope))
