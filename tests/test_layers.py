@@ -17,7 +17,7 @@ LAYERS = [
     {"workflows"},
     {"sources"},
     {"estimators"},
-    {"linalg", "descent"},
+    {"linalg", "descent", "workers"},
     {"core"},
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer}

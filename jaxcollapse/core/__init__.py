@@ -1,7 +1,8 @@
 """What every other layer shares: checks, precision, random numbers, and the parts of a stage."""
 
+from .classifier import Classifier
 from .design import Design, Pool
-from .estimator import Estimator, Model
+from .estimator import Estimator, EstimatorError, Model
 from .features import Features, Gaussian, Rademacher, StudentT
 from .learner import Learner
 from .schedule import Schedule
@@ -11,8 +12,10 @@ from .synthetic import Synthetic
 from .verifier import Verifier
 
 __all__ = [
+    "Classifier",
     "Design",
     "Estimator",
+    "EstimatorError",
     "Features",
     "Gaussian",
     "Learner",

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import equinox as eqx
 import jax
@@ -15,6 +15,10 @@ from .numerics import Values
 Model = Any  # any pytree of arrays, whose shapes follow from those of the design
 
 
+class EstimatorError(ValueError):
+    """An estimator failed, or cannot do what a stage needs. The message holds its own."""
+
+
 class Estimator(eqx.Module):
     """A family of models. Subclass it, and write ``fit`` and ``predict`` with ``jax.numpy``.
 
@@ -23,6 +27,8 @@ class Estimator(eqx.Module):
         least_squares: rows with the same features can be fitted as one, by their mean label.
         default_lam: the ridge of a generator that is given none.
         has_ridge: ``fit`` reads ``lam``. If not, ``simulate`` needs none.
+        needs_lam: even so, no default suits all data. If not, ``default_lam`` serves downstream.
+        on_host: its fits run outside JAX, one at a time, so batching seeds gains little.
         nan_cause: what to tell the user when a fit gives NaN.
     """
 
@@ -30,6 +36,8 @@ class Estimator(eqx.Module):
     least_squares: ClassVar[bool] = False
     default_lam: ClassVar[float] = 0.0
     has_ridge: ClassVar[bool] = True
+    needs_lam: ClassVar[bool] = True
+    on_host: ClassVar[bool] = False
     nan_cause: ClassVar[str] = "a fit overflowed"
 
     @abc.abstractmethod
@@ -56,6 +64,18 @@ class Estimator(eqx.Module):
         """The values of every fit that ``fit_path`` gave."""
         return jax.vmap(jax.vmap(self.predict, (0, None), 1), (0, None), 1)(path, X)
 
+    def teach(self, key: PRNGKeyArray, model: Model, X: Array) -> Float[Array, " rows"]:
+        """The labels that a model passes on, before a stage adds noise: by default, its values."""
+        return self.predict(model, X)
+
+    def for_regression(self) -> "Estimator":
+        """The estimator that fits real numbers. Raise ValueError if there is none."""
+        return self
+
+    def for_classes(self, classes: int) -> "Estimator | None":
+        """Its own ``Classifier`` for this many classes; None to fit each against the rest."""
+        return None
+
     def valid(self) -> Values:
         """Whether every value is allowed; for traced values, which could not be refused."""
         return True
@@ -74,3 +94,14 @@ class Estimator(eqx.Module):
     def as_kernel(self) -> Callable[[Array, Array], Array] | None:
         """K, if this is kernel ridge regression with the kernel K."""
         return None
+
+
+@runtime_checkable
+class ScikitLike(Protocol):
+    """What scikit-learn asks of an estimator."""
+
+    def fit(self, X: Any, y: Any) -> Any: ...
+    def get_params(self, deep: bool = True) -> dict[str, Any]: ...
+
+
+AnyEstimator = Estimator | ScikitLike | eqx.Module  # what users may give as an estimator

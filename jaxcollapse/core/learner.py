@@ -1,11 +1,14 @@
 """A source and an estimator together: what a workflow's ``step`` draws, labels and fits with."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from . import checks
@@ -13,6 +16,8 @@ from .design import Design, Pool
 from .estimator import Estimator, Model
 from .numerics import Values, is_traced, poison
 from .source import Source
+
+_TEACHING = np.uint32(2**32 - 1)  # a stream that the label noise does not use
 
 
 class Teacher(eqx.Module):
@@ -46,6 +51,7 @@ class Learner(eqx.Module):
     @classmethod
     def of(cls, source: Source, estimator: Estimator, key: PRNGKeyArray, capacity: int) -> Self:
         """Models are plain weights if the truth can be one of them."""
+        estimator = source.suited(estimator)
         plain = estimator.linear and source.weights is not None
         truth = source.weights if plain else Teacher(None, jnp.ones((), jnp.int32))
         return cls(source, estimator, truth, key, capacity)
@@ -74,20 +80,24 @@ class Learner(eqx.Module):
 
     def predict(self, model: Model, design: Design) -> Float[Array, " rows"]:
         """A model's noiseless labels."""
+        return self._values(self.estimator.predict, model, design)
+
+    def _values(self, of: Callable[[Model, Array], Array], model: Model, design: Design) -> Array:
         if model is self.truth or (isinstance(model, Teacher) and model.fitted is None):
             return self.source.targets(design)
         features = self.source.features(design)
         if not isinstance(model, Teacher):
-            return self.estimator.predict(model, features)
-        fitted = self.estimator.predict(model.fitted, features)
-        return jnp.where(model.is_truth, self.source.targets(design), fitted)
+            return of(model, features)
+        return jnp.where(model.is_truth, self.source.targets(design), of(model.fitted, features))
 
     def label(
         self, key: PRNGKeyArray, design: Design, teacher: Model, sigma0: Values
     ) -> Float[Array, " rows"]:
         """The teacher's labels with noise ``sigma0``; real rows get true labels with noise σ."""
-        mean = jnp.where(design.real, self.source.targets(design), self.predict(teacher, design))
-        return mean + jnp.where(design.real, self.sigma, sigma0) * self.source.noise(key, design)
+        teach = partial(self.estimator.teach, jax.random.fold_in(key, _TEACHING))
+        taught = self._values(teach, teacher, design)
+        labels = jnp.where(design.real, self.source.targets(design), taught)
+        return self.source.noisy(key, design, labels, jnp.where(design.real, self.sigma, sigma0))
 
     def fit(self, design: Design, labels: Float[Array, " rows"], lam: Values = None) -> Model:
         """The estimator's fit to the live rows: for ridge regression, equation (5)."""

@@ -17,18 +17,30 @@ def blocks(rows: int) -> tuple[int, Array]:
     return size, jnp.arange(count, dtype=jnp.int32) * size
 
 
+def squared_error(predicted: Array, true: Array) -> Array:
+    """The loss of regression."""
+    return (predicted - true) ** 2
+
+
 def mean_squared_error(
     predict: Callable[[Array], Array], X: Array, y: Float[Array, " rows"]
 ) -> Float[Array, "*fits"]:
     """The error of each fit that ``predict`` evaluates."""
+    return mean_loss(squared_error, predict, X, y)
+
+
+def mean_loss(
+    loss: Callable[[Array, Array], Array], predict: Callable[[Array], Array], X: Array, y: Array
+) -> Float[Array, "*fits"]:
+    """The mean of ``loss(predicted, true)`` for each fit that ``predict`` evaluates."""
     size, starts = blocks(len(X))
 
     @jax.checkpoint
-    def squares(start: Array) -> Array:
+    def total(start: Array) -> Array:
         rows, targets = (jax.lax.dynamic_slice_in_dim(part, start, size) for part in (X, y))
         new = jnp.arange(size) >= start + size - len(X)
         values = predict(rows)
-        errors = values.reshape(size, -1) - targets[:, None]
-        return jnp.where(new[:, None], errors**2, 0).sum(0).reshape(values.shape[1:])
+        losses = loss(values.reshape(size, -1), targets[:, None])
+        return jnp.where(new[:, None], losses, 0).sum(0).reshape(values.shape[1:])
 
-    return jax.lax.map(squares, starts).sum(0) / len(X)
+    return jax.lax.map(total, starts).sum(0) / len(X)

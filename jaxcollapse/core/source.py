@@ -1,7 +1,7 @@
 """What a stage asks of the true distribution."""
 
 import abc
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import equinox as eqx
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -9,6 +9,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from .design import Design, Pool
 from .estimator import Estimator, Model
 from .numerics import Values
+
+if TYPE_CHECKING:
+    from .stage import Stage
 
 
 class Source(eqx.Module):
@@ -41,6 +44,12 @@ class Source(eqx.Module):
     def noise(self, key: PRNGKeyArray, design: Design) -> Float[Array, " rows"]:
         """A standard normal for each row."""
 
+    def noisy(
+        self, key: PRNGKeyArray, design: Design, labels: Array, noise: Values
+    ) -> Float[Array, " rows"]:
+        """The labels with this much noise, which for real numbers is a standard deviation."""
+        return labels + noise * self.noise(key, design)
+
     @abc.abstractmethod
     def targets(self, design: Design) -> Float[Array, " rows"]:
         """The true labels, without noise."""
@@ -49,9 +58,13 @@ class Source(eqx.Module):
         """What an estimator sees of each row."""
         return design.X
 
+    def suited(self, estimator: Estimator) -> Estimator:
+        """The form of an estimator that fits this source's labels."""
+        return estimator.for_regression()
+
     @abc.abstractmethod
     def risk(self, key: PRNGKeyArray, estimator: Estimator, path: Model) -> Float[Array, "m lam"]:
-        """The mean squared error, against the noiseless truth, of each fit on a path."""
+        """The mean loss, against the noiseless truth, of each fit on a path."""
 
     def draw_shifted(
         self, key: PRNGKeyArray, T: Array, real_fraction: Values, rows: int, spectrum: Array
@@ -61,6 +74,12 @@ class Source(eqx.Module):
 
     def require_rows(self, name: str, rows: int) -> None:
         """Raise ValueError if no design can have this many rows."""
+
+    def check(self, stage: "Stage", noise: str) -> None:
+        """Raise ValueError if a stage means nothing for these labels. ``noise`` names its noise."""
+
+    def check_blend(self, name: str, weight: Values) -> None:
+        """Raise ValueError if labels cannot be averaged with this weight."""
 
     def empty_pool(self, like: Design, n: int) -> Pool:
         """Room for ``n`` designs of this shape."""

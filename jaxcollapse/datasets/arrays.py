@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..sources import Data
+from . import targets
 from .encoding import encode
 from .frames import Column, examples
 from .notes import Notes, listed
@@ -24,6 +25,7 @@ def from_arrays(
     scaling: str = "columns",
     center: bool = True,
     categorical: Sequence[Column] = (),
+    task: str | None = None,
 ) -> Data:
     """A data set from features and a target.
 
@@ -37,30 +39,38 @@ def from_arrays(
             each and divides all by one standard deviation. Both use the pool's statistics.
         center: take the pool's mean from the target, since the models fit no intercept.
         categorical: columns to encode one-hot, whatever they hold.
+        task: ``"classification"`` takes the target's values as classes, and never centres it.
+            By default a target of words does that, and one of numbers gives ``"regression"``.
 
     >>> data = from_arrays([[10], [30]], [5, 7], [[40]], [9])
     >>> data.X_test.tolist(), data.y_test.tolist()
     ([[2.0]], [3.0])
+    >>> from_arrays([[1], [2], [3], [4]], ["oak", "elm", "oak", "elm"]).classes
+    ('elm', 'oak')
     """
-    preparation, notes = Preparation(held_out, key, scaling, center), Notes()
+    preparation, notes = Preparation(held_out, key, scaling, center, task), Notes()
     if (X_test is None) != (y_test is None):
         raise ValueError("X_test and y_test go together: give both or neither")
     given = {"": (X, y)} if X_test is None else {"": (X, y), "_test": (X_test, y_test)}
     sources: list[str] = []
+    if task is None and _names_classes(y):  # a few test rows could not tell by themselves
+        task = "classification"
     if isinstance(X, pd.DataFrame | pd.Series) or as_list(categorical):
         columns = _frame(X).columns
         parts = [
-            examples(_joined(*pair, columns, suffix), -1, (), as_list(categorical), notes)
+            examples(_joined(*pair, columns, suffix), -1, (), as_list(categorical), notes, task)
             for suffix, pair in given.items()
         ]
         features, sources = encode(_stacked([part[0] for part in parts]), notes)
     else:
-        parts = [_rows(*pair, suffix) for suffix, pair in given.items()]
+        parts = [_rows(*pair, suffix, task) for suffix, pair in given.items()]
         _require_width(parts[-1][0].shape[1], parts[0][0].shape[1])
         features = np.concatenate([part[0] for part in parts])
-    targets = [part[1] for part in parts]
-    pool_size = None if X_test is None else len(targets[0])
-    data = preparation.apply(features, np.concatenate(targets), pool_size, sources, notes)
+    values = [part[1] for part in parts]
+    if len(set(map(targets.is_text, values))) > 1:
+        raise ValueError("y and y_test must both hold words, or both numbers")
+    pool_size = None if X_test is None else len(values[0])
+    data = preparation.apply(features, np.concatenate(values), pool_size, sources, notes)
     notes.warn()
     return data
 
@@ -95,12 +105,31 @@ def _stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
     return stacked
 
 
-def _rows(X: object, y: object, suffix: str) -> tuple[np.ndarray, np.ndarray]:
-    rows, targets = numbers(f"X{suffix}", X), numbers(f"y{suffix}", y)
+def _names_classes(y: object) -> bool:
+    words = _words(y)
+    return words is not None and targets.names_classes(words)
+
+
+def _words(y: object) -> pd.Series | None:
+    """The target as a column, unless its type is one of numbers."""
+    array = np.asarray(y)
+    if array.dtype.kind not in "OSTU":
+        return None
+    return pd.Series(array.ravel().astype(str if array.dtype.kind == "S" else object))
+
+
+def _rows(X: object, y: object, suffix: str, task: str | None) -> tuple[np.ndarray, np.ndarray]:
+    rows, words = numbers(f"X{suffix}", X), _words(y)
+    if task != "classification" or words is None:
+        values = numbers(f"y{suffix}", y)
+    else:
+        values = targets.read(words.rename(f"y{suffix}"), task).reshape(np.asarray(y).shape)
+        if (gaps := targets.gaps(values)).any():
+            raise ValueError(f"y{suffix} has a missing value at index {gaps.argmax()}")
     if not (rows.ndim and rows.size):
         raise ValueError(f"X{suffix} must hold rows of features, but its shape is {rows.shape}")
-    _require_targets(len(rows), targets.shape, suffix)
-    return rows.reshape(len(rows), -1), targets.ravel()
+    _require_targets(len(rows), values.shape, suffix)
+    return rows.reshape(len(rows), -1), values.ravel()
 
 
 def _require_targets(rows: int, shape: tuple[int, ...], suffix: str) -> None:

@@ -61,7 +61,7 @@ def _require_category(column: pd.Series, values: np.ndarray, words: np.ndarray) 
     infinite = column.dtype.kind == "f"
     if infinite or len(numbers) >= words.sum() or len(np.unique(numbers)) >= len(counts):
         cells.refuse_words(column, words, f"correct it, drop the column, or {_AS_CATEGORY}")
-    if len(counts) > MOST_CATEGORIES or 2 * (counts == 1).sum() > words.sum():
+    if not look_like_categories(counts):
         raise ValueError(
             f"column {column.name} holds the text {counts.index[0]!r:.40} and "
             f"{counted(len(counts) - 1, 'other value')} in {counted(len(column), 'row')}, like "
@@ -69,12 +69,24 @@ def _require_category(column: pd.Series, values: np.ndarray, words: np.ndarray) 
         )
 
 
-def _one_hot(column: pd.Series, notes: Notes) -> np.ndarray:
-    """Spellings of a word make one category, but codes such as Aa and aa stay apart."""
+def look_like_categories(counts: pd.Series) -> bool:
+    """Whether values that occur this often fall into a few groups."""
+    return len(counts) <= MOST_CATEGORIES and 2 * (counts == 1).sum() <= counts.sum()
+
+
+def categories(column: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each row's number among the sorted categories, and their names.
+
+    Spellings of a word make one category, but codes such as Aa and aa stay apart.
+    """
     text = cells.as_text(column).str.normalize("NFKC")
     text = text.mask(text.str.lower().isin(cells.GAPS), "")
     codes, _ = pd.factorize(text.mask(text.str.len() > 2, text.str.casefold()), sort=True)
-    levels = text.groupby(codes).first()
+    return codes, text.groupby(codes).first()
+
+
+def _one_hot(column: pd.Series, notes: Notes) -> np.ndarray:
+    codes, levels = categories(column)
     shown = listed((f"{level!r:.30}" if level else "missing" for level in levels), 5)
     notes.add(f"One-hot encoded {column.name} as {counted(len(levels), 'column')}: {shown}.")
     return np.equal.outer(codes, range(len(levels))).astype(np.float64)

@@ -37,6 +37,7 @@ def load(
     key: int = 0,
     scaling: str = "columns",
     center: bool = True,
+    task: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
     separator: str | None = None,
@@ -52,7 +53,7 @@ def load(
             archive holds ``X`` and ``y``, and perhaps ``X_test`` and ``y_test``; there ``target``
             names an array to use in place of ``y``.
         drop: columns to leave out, such as an identifier.
-        categorical, held_out, key, scaling, center: as in ``from_arrays``.
+        categorical, held_out, key, scaling, center, task: as in ``from_arrays``.
         header, decimal, separator, comments: for a text table that could be read in two ways:
             whether it has a header, its decimal mark, its separator, and whether a line that
             starts with ``# `` is a comment.
@@ -61,14 +62,14 @@ def load(
     >>> load(frame, "crop").notes
     ("One-hot encoded 'soil' as 2 columns: 'clay', 'sand'.",)
     """
-    preparation, notes = Preparation(held_out, key, scaling, center), Notes()
+    preparation, notes = Preparation(held_out, key, scaling, center, task), Notes()
     drop, categorical = as_list(drop), as_list(categorical)
     layout: dict[str, Any] = dict(
         header=header, decimal=decimal, separator=separator, comments=comments
     )
 
     def from_frame(frame: pd.DataFrame) -> Data:
-        features, y = examples(frame, target, drop, categorical, notes)
+        features, y = examples(frame, target, drop, categorical, notes, task)
         X, sources = encode(features, notes)
         return preparation.apply(X, y, None, sources, notes)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from . import cells
+from . import cells, targets
 from .notes import Notes, counted, listed, row_name
 
 Column = str | int
@@ -78,6 +78,7 @@ def examples(
     drop: Sequence[Column],
     categorical: Sequence[Column],
     notes: Notes,
+    task: str | None,
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The feature columns, not yet encoded, and the target, in the rows that have one."""
     features, place = roles(frame, target, drop)
@@ -85,8 +86,8 @@ def examples(
     if INDEX in list(frame.columns):
         notes.add("Left out the unnamed first column, as a row index.")
     frame = for_messages(_without_totals(frame, [*features, place], notes))
-    y = _regression_target(frame.iloc[:, place])
-    if (absent := np.isnan(y)).all():
+    y = targets.read(frame.iloc[:, place], task)
+    if (absent := targets.gaps(y)).all():
         raise ValueError(f"the target, column {frame.columns[place]}, has no values")
     if absent.any():
         first = row_name(frame.index, int(absent.argmax()))
@@ -97,13 +98,6 @@ def examples(
         for p in features
     ]
     return pd.concat(columns, axis=1)[~absent], y[~absent]
-
-
-def _regression_target(column: pd.Series) -> np.ndarray:
-    """Numbers, with NaN for a gap."""
-    values, words = cells.parse(column)
-    cells.refuse_words(column, words, "the target must be numbers")
-    return values
 
 
 def _without_totals(frame: pd.DataFrame, kept: list[int], notes: Notes) -> pd.DataFrame:

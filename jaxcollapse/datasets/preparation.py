@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core import checks
+from ..core.frozen import freeze
 from ..sources import Data
+from . import targets
 from .encoding import fill_gaps
 from .notes import Notes
 
@@ -20,9 +22,11 @@ class Preparation:
     key: int = 0
     scaling: str = "columns"
     center: bool = True
+    task: str | None = None
 
     def __post_init__(self) -> None:
         checks.choice("scaling", self.scaling, SCALINGS)
+        checks.choice("task", self.task, targets.TASKS)
         if self.center not in (True, False):
             raise ValueError(f"center must be True or False, not {self.center!r}")
 
@@ -40,19 +44,28 @@ class Preparation:
             pool, held = np.arange(pool_size), np.arange(pool_size, len(X))
         if sources:
             fill_gaps(X, sources, pool, notes)
-        if self.center:
+        classes: tuple[str, ...] = ()
+        if self.task == "classification" or targets.is_text(y):
+            y, classes = targets.numbered(y, notes)
+        elif self.center:
             centred = y - y[pool].mean(dtype=np.float64)
             centred -= centred[pool].mean()  # the mean's own rounding, if the origin is far away
             y = centred.astype(np.float32) if y.dtype == np.float32 else centred
-        told = tuple(notes.sentences)
-        data = Data(
-            X[pool], y[pool], X[held], y[held], resplit=drawn, centred=bool(self.center), notes=told
-        )
+        rows, test_rows = checks.finite("X", X[pool], (2,)), checks.finite("X_test", X[held], (2,))
         if self.scaling == "columns":
-            _standardise_columns(data.X, data.X_test, drawn)
+            _standardise_columns(rows, test_rows, drawn)
         elif self.scaling == "overall":
-            _standardise_overall(data.X, data.X_test)
-        return data
+            _standardise_overall(rows, test_rows)
+        return Data(
+            freeze(rows),
+            y[pool],
+            freeze(test_rows),
+            y[held],
+            resplit=drawn,
+            centred=bool(self.center) and not classes,
+            notes=tuple(notes.sentences),
+            classes=classes,
+        )
 
     def _draw(self, rows: int) -> list[np.ndarray]:
         share = float(checks.positive("held_out", self.held_out, (0,)))
@@ -69,7 +82,7 @@ class Preparation:
 
 
 def _standardise_columns(pool: np.ndarray, held: np.ndarray, drawn: bool) -> None:
-    """In place, since a new ``Data`` owns its arrays. No column's unit or origin survives."""
+    """In place. No column's unit or origin survives."""
     for j in range(pool.shape[1]):
         column = np.concatenate([pool[:, j], held[:, j]], dtype=np.float64)
         basis = column[: len(pool)]

@@ -1,8 +1,21 @@
 """The models that a stage can fit."""
 
-from ..core import Estimator
+from ..core import Classifier, Estimator, EstimatorError
 from .kernel import KernelRidge
+from .network import Network
 from .projection import Projection
 from .ridge import Ridge
+from .sampled import Sampled
+from .scikit import Scikit
 
-__all__ = ["Estimator", "KernelRidge", "Projection", "Ridge"]
+__all__ = [
+    "Classifier",
+    "Estimator",
+    "EstimatorError",
+    "KernelRidge",
+    "Network",
+    "Projection",
+    "Ridge",
+    "Sampled",
+    "Scikit",
+]

@@ -103,14 +103,15 @@ class Downstream(eqx.Module):
     def __call__(self, key: PRNGKeyArray, lineup: Lineup) -> Float[Array, "n lam"]:
         stage, source = self.stage, _seed_source(self.source, lineup.source_key)
         learner = Learner.of(source, self.teaching, jax.random.fold_in(key, _FITS), self.capacity)
+        estimator = source.suited(stage.estimator)
         rows = stage.draw(jax.random.split(key)[0], learner)
 
         def label(teacher: Model) -> tuple[Design, Array]:
             return stage.label(key, learner, rows, teacher)
 
         def risks(design: Design, labels: Array) -> Array:
-            path = stage.estimator.fit_path(learner.key, learner.shown(design), labels, stage.lam)
-            risk = source.risk(jax.random.fold_in(key, _RISK), stage.estimator, path)
+            path = estimator.fit_path(learner.key, learner.shown(design), labels, stage.lam)
+            risk = source.risk(jax.random.fold_in(key, _RISK), estimator, path)
             return poison(risk, design.T > 0)
 
         def alone(teacher: Model) -> Array:
@@ -119,7 +120,7 @@ class Downstream(eqx.Module):
 
         if stage.verifier is not None:  # it keeps other rows for each teacher
             return jax.lax.map(alone, lineup.models)
-        if self.teaching.linear:  # all the labels are one product
+        if learner.estimator.linear:  # all the labels are one product
             labels = jax.vmap(lambda teacher: label(teacher)[1])(lineup.models)
         else:
             labels = jax.lax.map(lambda teacher: label(teacher)[1], lineup.models)

@@ -1,8 +1,9 @@
 """Where rows and true labels come from, and how risk is measured."""
 
+from .classes import ClassSource
 from .data import Data
 from .gaussian import ProblemSource
 from .pool import DataSource
 from .problem import Problem
 
-__all__ = ["Data", "DataSource", "Problem", "ProblemSource"]
+__all__ = ["ClassSource", "Data", "DataSource", "Problem", "ProblemSource"]

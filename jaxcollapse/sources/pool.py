@@ -2,6 +2,7 @@
 
 import dataclasses
 from functools import partial
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -11,8 +12,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ..core import Design, Estimator, Model, Source, checks
 from ..core.checks import Numbers
+from ..core.frozen import freeze, once
 from ..core.numerics import Values, is_traced, poison, working_dtype
-from ..core.scoring import mean_squared_error
+from ..core.scoring import mean_loss, squared_error
 from ..core.subsets import distinct_places
 from .data import Data
 
@@ -37,14 +39,13 @@ class DataSource(Source):
     order: Int[Array, " rows"] | None = None
 
     @classmethod
-    def of(cls, data: Data, sigma: Numbers, resplit: bool = True) -> "DataSource":
-        """``sigma`` is the noise that a stage adds to true labels."""
+    def of(cls, data: Data, sigma: Numbers, resplit: bool = True, **fields: Any) -> Self:
+        """``sigma`` is the noise that a stage adds to true labels; ``fields`` are a subclass's."""
         sigma, pool = checks.non_negative("sigma", sigma, (0,)), len(data.X)
         if not (resplit and data.resplit):
-            return cls(data.X, data.y, sigma, (data.X_test, data.y_test), pool, False)
-        join = jnp.concatenate if is_traced(data) else np.concatenate
-        X, y = join([data.X, data.X_test]), join([data.y, data.y_test])
-        return cls(X, y, sigma, None, pool, data.centred)
+            return cls(data.X, data.y, sigma, (data.X_test, data.y_test), pool, False, **fields)
+        X, y = _joined(data.X, data.X_test), _joined(data.y, data.y_test)
+        return cls(X, y, sigma, None, pool, data.centred, **fields)
 
     @property
     def sigma(self) -> Values:
@@ -89,13 +90,17 @@ class DataSource(Source):
     def features(self, design: Design) -> Float[Array, "rows features"]:
         return self.X[design.X]
 
+    def loss(self, predicted: Array, true: Array) -> Array:
+        """What each prediction costs."""
+        return squared_error(predicted, true)
+
     def risk(self, key: PRNGKeyArray, estimator: Estimator, path: Model) -> Float[Array, "m lam"]:
         predict = partial(estimator.predict_path, path)
         if self.held_out is not None:
-            return mean_squared_error(predict, *self.held_out)
+            return mean_loss(self.loss, predict, *self.held_out)
         assert self.order is not None
         places = self.order[self.pool :]
-        return mean_squared_error(lambda some: predict(self.X[some]), places, self.y[places])
+        return mean_loss(self.loss, lambda some: predict(self.X[some]), places, self.y[places])
 
     def constant_risk(self) -> float:
         """The risk of always predicting the pool's mean, averaged over the splits."""
@@ -106,3 +111,9 @@ class DataSource(Source):
 
     def valid(self) -> Values:
         return checks.non_negative.holds(self.sigma)
+
+
+def _joined(pool: Values, held_out: Values) -> Values:
+    if is_traced(pool, held_out):
+        return jnp.concatenate([pool, held_out])
+    return once([pool, held_out], "joined", lambda: freeze(np.concatenate([pool, held_out])))

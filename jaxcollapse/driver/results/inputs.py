@@ -1,12 +1,14 @@
 """The variables and attributes by which a saved run says what was simulated."""
 
 import hashlib
+import json
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ...core.features import name_of
+from ...core.frozen import once
 from ...sampling.job import Job
 from ...sources import Data, DataSource, Problem
 from . import record
@@ -49,7 +51,8 @@ def of(problem: Problem | Data, job: Job) -> xr.Dataset:
 
 
 def _data(data: Data) -> dict[str, Any]:
-    return {
+    classes = {"classes": json.dumps(data.classes)} if data.classes else {}
+    return classes | {
         "model": "data",
         "data_sha256": checksum(data),
         "pool_rows": len(data.X),
@@ -62,7 +65,12 @@ def _data(data: Data) -> dict[str, Any]:
 
 def checksum(data: Data) -> str:
     """SHA-256 of X, y, X_test and y_test in turn, as little-endian float64 in row order."""
-    digest = hashlib.sha256()
-    for array in data.X, data.y, data.X_test, data.y_test:
-        digest.update(np.ascontiguousarray(array, "<f8").data)
-    return digest.hexdigest()
+    arrays = data.X, data.y, data.X_test, data.y_test
+
+    def compute() -> str:
+        digest = hashlib.sha256()
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array, "<f8").data)
+        return digest.hexdigest()
+
+    return once(arrays, "checksum", compute)

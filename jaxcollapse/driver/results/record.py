@@ -9,13 +9,15 @@ import jax
 import numpy as np
 
 from ...core import Synthetic, Verifier
-from ...estimators import KernelRidge, Projection, Ridge
+from ...estimators import KernelRidge, Network, Projection, Ridge, Sampled, Scikit
 from ...estimators.kernel_functions import RBF, Linear, Polynomial
 from ...workflows import Accumulate, Blend, Chain, Distil, Workflow
+from .foreign_settings import settings
 
 _WORKFLOWS = Chain, Blend, Accumulate, Distil
-_PARTS = Synthetic, Verifier, Ridge, Projection, KernelRidge, RBF, Polynomial, Linear
-_KNOWN: dict[str, type] = {kind.__name__: kind for kind in _WORKFLOWS + _PARTS}
+_PARTS = Synthetic, Verifier, RBF, Polynomial, Linear
+_ESTIMATORS = Ridge, Projection, KernelRidge, Network, Sampled
+_KNOWN: dict[str, type] = {kind.__name__: kind for kind in _WORKFLOWS + _PARTS + _ESTIMATORS}
 
 
 def describe(module: object) -> str:
@@ -26,6 +28,11 @@ def describe(module: object) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         return np.asarray(value).tolist()
+    if isinstance(value, Scikit):
+        return settings(value.snapshot.estimator)
+    if isinstance(value, Network) and value.model is not None:
+        own = {"model": settings(value.model), "width": None, "depth": None}
+        return {k: v for k, v in (_plain(value.replace(model=None)) | own).items() if v is not None}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         kind = type(value)
         ours = kind.__module__.startswith("jaxcollapse.")
@@ -40,11 +47,12 @@ def _plain(value: Any) -> Any:
 def restore(text: str, argument: str = "chain") -> Any:
     """The object that ``describe`` wrote. No code is ever loaded from a file."""
 
-    def build(settings: dict[str, Any]) -> Any:
-        name = settings.pop("type", None)
-        if name not in _KNOWN:
+    def build(fields: dict[str, Any]) -> Any:
+        if (name := fields.pop("type", None)) is None:
+            return fields
+        if name not in _KNOWN or "model" in fields:
             raise ValueError(f"this run used your own class, {name}: pass it as {argument}")
-        return _KNOWN[name](**settings)
+        return _KNOWN[name](**fields)
 
     return json.loads(text, object_hook=build)
 

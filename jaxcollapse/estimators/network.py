@@ -1,0 +1,153 @@
+"""A neural network in equinox, trained by Adam, as the estimator of a stage."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from ..core import Classifier, Design, Estimator, EstimatorError, checks
+from ..core.checks import Numbers
+from ..core.classifier import indicators
+from ..core.numerics import Values, cast, matmul, poison, safe_sqrt
+from . import training
+from .perceptron import perceptron
+
+Builder = Callable[[int, int, PRNGKeyArray], eqx.Module]
+
+
+class Trained(NamedTuple):
+    """A network's parameters. Its prediction is ``origin`` + ``unit`` × its output."""
+
+    parameters: Any
+    origin: Array
+    unit: Array
+
+
+class Network(Classifier):
+    """Minimises the mean loss + λ × the squared weights, with biases left out.
+
+    For regression the loss is the squared error of the standardised labels, so no setting depends
+    on their unit. For classes it is the cross-entropy.
+
+    Args:
+        width, depth: the units in each hidden ReLU layer, and the number of such layers.
+        steps: of Adam, whose rate falls from ``learning_rate`` to 0.
+        batch: the rows in each step.
+        model: your own equinox model of one row, in place of those layers. Every fit starts from
+            its weights. For fresh ones, give a function of (features, outputs, key).
+
+    >>> Network(width=32, steps=200).replace(width=8).width
+    8
+    """
+
+    width: int = eqx.field(static=True)
+    steps: int = eqx.field(static=True)
+    depth: int = eqx.field(static=True)
+    batch: int = eqx.field(static=True)
+    learning_rate: Values
+    model: eqx.Module | Builder | None
+    classes: int = eqx.field(static=True, repr=False)
+
+    default_lam: ClassVar[float] = 1e-3
+    needs_lam: ClassVar[bool] = False
+    nan_cause: ClassVar[str] = "training diverged: scale the features, or lower learning_rate"
+
+    def __init__(
+        self,
+        width: int = 64,
+        steps: int = 300,
+        *,
+        depth: int = 1,
+        batch: int = 32,
+        learning_rate: Numbers = 0.02,
+        model: eqx.Module | Builder | None = None,
+        classes: int = 0,
+    ) -> None:
+        self.width, self.steps = checks.integer("width", width), checks.integer("steps", steps)
+        self.depth = checks.integer("depth", depth, checks.index)
+        self.batch = checks.integer("batch", batch)
+        self.learning_rate = checks.positive("learning_rate", learning_rate, (0,))
+        if model is not None and not callable(model):
+            raise ValueError(f"model must be an equinox model or a function, not {model!r:.60}")
+        self.model, self.classes = model, classes
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed."""
+        return dataclasses.replace(self, **changes)
+
+    def for_regression(self) -> Estimator:
+        return self
+
+    def for_classes(self, classes: int) -> Self:
+        return self.replace(classes=classes)
+
+    def fit(self, key: PRNGKeyArray, design: Design, labels: Array, lam: Array) -> Trained:
+        first, order, dropout = jax.random.split(key, 3)
+        labels, shares = jnp.where(design.live, labels, 0), design.shares
+        start, rest = self._build(first, design.X)
+        if self.classes:
+            targets = indicators(design, labels, self.classes)
+            origin, unit = 0 * targets.sum(), jnp.ones((), labels.dtype)
+        else:
+            origin = matmul(shares, labels)
+            unit = safe_sqrt(matmul(shares, (labels - origin) ** 2))
+            targets = ((labels - origin) / jnp.where(unit > 0, unit, 1))[:, None]
+
+        def loss(parameters: Any, rows: Array, key: PRNGKeyArray) -> Array:
+            outputs = self._outputs(eqx.combine(parameters, rest), design.X[rows], key)
+            if self.classes:
+                return -(targets[rows] * jax.nn.log_softmax(outputs)).sum(axis=1).mean()
+            return ((outputs - targets[rows]) ** 2).mean()
+
+        batches = training.batches(order, shares, self.steps, self.batch)
+        null = jnp.isposinf(lam)  # the fit is then a constant
+        decay = jnp.where(null, 1e6, lam)
+        found = training.minimise(dropout, loss, start, batches, self.learning_rate, decay)
+        return Trained(
+            found, poison(origin, lam >= 0), jnp.where(null & (not self.classes), 0, unit)
+        )
+
+    def predict(self, model: Trained, X: Array) -> Float[Array, " rows"]:
+        return super().predict(model, X) if self.classes else self._values(model, X)[:, 0]
+
+    def chances(self, model: Trained, X: Array) -> Float[Array, "rows classes"]:
+        return jax.nn.softmax(self._values(model, X))
+
+    def valid(self) -> Values:
+        return checks.positive.holds(self.learning_rate)
+
+    def _values(self, model: Trained, X: Array) -> Float[Array, "rows outputs"]:
+        _, rest = self._build(jax.random.key(0), X)  # the compiler drops these weights
+        network = eqx.nn.inference_mode(eqx.combine(model.parameters, rest))
+        return model.origin + model.unit * self._outputs(network, X, None)
+
+    def _build(self, key: PRNGKeyArray, X: Array) -> tuple[Any, Any]:
+        """An untrained network's parameters, and the rest of it."""
+        features, outputs = X.shape[1], self.classes or 1
+        if self.model is None:
+            network: Any = perceptron(key, features, [self.width] * self.depth, outputs, X.dtype)
+        elif isinstance(self.model, eqx.Module):
+            network = self.model
+        else:
+            network = self.model(features, outputs, key)
+        return eqx.partition(cast(network, X.dtype), eqx.is_inexact_array)
+
+    def _outputs(self, network: Any, X: Array, key: PRNGKeyArray | None) -> Array:
+        """A model that takes a key, as for dropout, gets one for each row while it trains."""
+        try:
+            if key is not None and "key" in inspect.signature(network).parameters:
+                keys = jax.random.split(key, len(X))
+                found = jax.vmap(lambda x, key: network(x, key=key))(X, keys)
+            else:
+                found = jax.vmap(network)(X)
+            return found.reshape(len(X), self.classes or 1)
+        except (TypeError, ValueError) as error:
+            raise EstimatorError(
+                f"model must take one row of {X.shape[1]} features and give "
+                f"{self.classes or 1} outputs, but: {error}"
+            ) from error

@@ -1,0 +1,101 @@
+"""What a worker does: fit a copy of an estimator, or recall that fit, and evaluate it."""
+
+import pickle
+import signal
+import warnings
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+KEPT_BYTES = 2**24  # of training rows whose fits are kept; a forest may be a hundred times its rows
+KEPT_FITS = 256
+
+
+class Template(NamedTuple):
+    """An estimator that was never fitted, and how to use it.
+
+    Attributes:
+        seeded: the names of its ``random_state`` settings, nested ones too.
+        weights: the keyword by which ``fit`` takes row weights.
+        classes: how many there are; 0 for regression.
+    """
+
+    pickled: bytes
+    seeded: tuple[str, ...]
+    weights: str | None
+    classes: int
+
+
+class Fit(NamedTuple):
+    """All that decides a fitted model, and a digest of that. Equal weights are None."""
+
+    digest: bytes
+    X: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray | None
+    seed: tuple[int, ...]
+
+
+class Answer(NamedTuple):
+    """The values of each fit, and the warnings that were given on the way."""
+
+    values: list[np.ndarray]
+    warned: set[str]
+
+
+_models: OrderedDict[bytes, tuple[Any, int]] = OrderedDict()
+_validated: set[bytes] = set()
+
+
+def prepare() -> None:
+    """Keep to one core, and leave Ctrl-C to the parent, which saves the finished seeds."""
+    import joblib
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    joblib.parallel_config(backend="sequential")
+
+
+def evaluate(template: Template, tasks: list[tuple[Fit, np.ndarray]], chances: bool) -> Answer:
+    """Each fit's predictions at its rows or, if asked, its probability of each class."""
+    import sklearn
+
+    known = template.pickled in _validated  # its settings need checking only once
+    with (
+        warnings.catch_warnings(record=True) as caught,
+        sklearn.config_context(skip_parameter_validation=known),
+    ):
+        values = [_values(template, fit, X, chances) for fit, X in tasks]
+    _validated.add(template.pickled)
+    return Answer(values, {f"{each.category.__name__}: {each.message}" for each in caught})
+
+
+def _values(template: Template, fit: Fit, X: np.ndarray, chances: bool) -> np.ndarray:
+    if template.classes and np.ptp(fit.y) == 0:  # a total collapse, which many refuse to fit
+        only = np.arange(template.classes) == fit.y[0] if chances else fit.y[0]
+        return np.broadcast_to(only, (len(X), *np.shape(only)))
+    model = _fitted(template, fit)
+    if chances:
+        found = np.zeros((len(X), template.classes))
+        found[:, model.classes_] = model.predict_proba(X)
+        return found
+    return np.reshape(model.predict(X), len(X))
+
+
+def _fitted(template: Template, fit: Fit) -> Any:
+    if fit.digest not in _models:
+        model = pickle.loads(template.pickled)  # a fresh copy, sooner than ``clone`` makes one
+        if template.seeded:
+            seeds = np.random.SeedSequence(fit.seed).generate_state(len(template.seeded)) >> 1
+            model.set_params(**dict(zip(template.seeded, seeds.tolist(), strict=True)))
+        weights = {} if fit.weight is None else {str(template.weights): fit.weight}
+        y = fit.y.astype(int) if template.classes else fit.y.copy()
+        model.fit(fit.X.copy(), y, **weights)  # some write to their inputs
+        _models[fit.digest] = model, fit.X.nbytes
+        while len(_models) > 1 and _too_many():
+            _models.popitem(last=False)
+    return _models[fit.digest][0]
+
+
+def _too_many() -> bool:
+    return len(_models) > KEPT_FITS or sum(size for _, size in _models.values()) > KEPT_BYTES
