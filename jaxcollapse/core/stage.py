@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from . import checks
 from .checks import Numbers
 from .design import Design
-from .estimator import Estimator, Model
+from .estimator import AnyEstimator, Estimator, Model
 from .learner import Learner
 from .numerics import Values, is_traced, matmul, poison
 from .synthetic import Synthetic
@@ -34,7 +34,7 @@ class Parts(TypedDict, total=False):
 
     synthetic: Synthetic | None
     verifier: Verifier | None
-    estimator: Estimator | None
+    estimator: AnyEstimator | None
 
 
 class StageOptions(Parts, total=False):

@@ -43,7 +43,7 @@ class Verifier(eqx.Module):
         """Its verdict on each row. Real rows always pass."""
         truth = source.targets(design)
         error = matmul(source.features(design), self.bias) if self.bias.ndim else self.bias * truth
-        opinion = truth + error + self.noise * source.noise(key, design)
+        opinion = source.noisy(key, design, truth + error, self.noise)
         return design.real | (abs(labels - opinion) <= self.threshold)
 
     def check(self, d: int | None, rows: Values, label_noise: Values) -> None:

@@ -33,6 +33,7 @@ class Experiment:
         least_seeds: the seeds below which the samples cannot support an error bar.
         brief: a seed that needs little memory also needs little time, so it can be batched freely.
         nan_cause: what to tell the user if a seed gives NaN.
+        on_host: its fits run outside JAX, so a wide batch saves little and risks more seeds.
     """
 
     grid: Grid
@@ -44,6 +45,7 @@ class Experiment:
     least_seeds: Any = 0
     brief: bool = False
     nan_cause: str = "a fit overflowed, or had no rows"
+    on_host: bool = False
 
 
 class RunOptions(TypedDict, total=False):

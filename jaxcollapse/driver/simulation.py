@@ -8,11 +8,13 @@ import jax
 import numpy as np
 import xarray as xr
 
-from ..core import Estimator, Features, Gaussian, StageOptions, Synthetic, Verifier, checks
+from ..core import Features, Gaussian, StageOptions, Synthetic, Verifier, checks
 from ..core.checks import Key, Numbers
+from ..core.estimator import AnyEstimator
 from ..core.features import as_features
 from ..core.numerics import is_traced
 from ..estimators import Ridge
+from ..estimators.foreign import as_estimator
 from ..sampling.choose import choose
 from ..sampling.job import ROUTES, Job, as_source, generations, last_stage
 from ..sampling.tails import tails
@@ -23,6 +25,7 @@ from .experiment import Experiment, Options, RunOptions
 from .prediction import predicted
 from .results import inputs, record
 from .results.grid import Grid
+from .ridge_use import check_ridges, default_lam
 from .run import require_room, run
 
 
@@ -40,7 +43,7 @@ def simulate(
     real_weight: float | None = None,
     synthetic: Synthetic | None = None,
     verifier: Verifier | None = None,
-    estimator: Estimator | None = None,
+    estimator: AnyEstimator | None = None,
     sigma: float | None = None,
     features: Features | str = "gaussian",
     average: bool = False,
@@ -82,9 +85,8 @@ def simulate(
     ('seed', 'n', 'T', 'lam')
     """
     settings = Options(seeds, key, **options)
-    if lam is None and getattr(estimator, "has_ridge", True):
-        raise ValueError("lam is needed: this estimator has a ridge")
-    grid = Grid.of(n, T, 0.0 if lam is None else lam)
+    estimator = None if estimator is None else as_estimator(estimator)
+    grid = Grid.of(n, T, default_lam(estimator) if lam is None else lam)
     require_room(grid, settings)
     stage = StageOptions(
         real_weight=real_weight, synthetic=synthetic, verifier=verifier, estimator=estimator
@@ -146,6 +148,7 @@ def job_of(
 
 def experiment(problem: Problem | Data, job: Job, grid: Grid, theory: bool = True) -> Experiment:
     """One seed's plan, with what identifies the run and what is known of its result."""
+    check_ridges(job)
     plan, recorded = choose(job), inputs.of(problem, job)
     infinite_mean, least_seeds = tails(job, plan.averages_chain)
 
@@ -160,7 +163,19 @@ def experiment(problem: Problem | Data, job: Job, grid: Grid, theory: bool = Tru
         cause = f"the verifier kept no row, or {cause}"
     elif job.workflow.recipe is None:
         cause = f"a size passed the workflow's capacity, or {cause}"
-    return Experiment(grid, *plan, recorded, predict, infinite_mean, least_seeds, plan.brief, cause)
+    on_host = job.stage.estimator.on_host or job.teaching.on_host
+    return Experiment(
+        grid,
+        plan.teach,
+        plan.assess,
+        recorded,
+        predict,
+        infinite_mean,
+        least_seeds,
+        plan.brief,
+        cause,
+        on_host,
+    )
 
 
 def _theory(problem: Problem | Data, job: Job, grid: Grid, recorded: xr.Dataset) -> Any:
@@ -174,6 +189,8 @@ def _theory(problem: Problem | Data, job: Job, grid: Grid, recorded: xr.Dataset)
     if kernel is None or job.teaching is not stage.estimator or not as_ridge.plain:
         return None
     assert isinstance(problem, Data)
+    if problem.classes:
+        return None
     name, largest = recorded.attrs["data_sha256"], max(grid.T.max(), job.largest_generator)
     chain = record.without_estimator(chain)
     return predicted_risk(
@@ -188,8 +205,9 @@ def _compare_with_constant(result: xr.Dataset) -> None:
     constant = float(result["constant_risk"])
     hopeful = result["risk_mean"] - 2 * result["risk_stderr"].fillna(0)
     if beaten := int((hopeful > constant * (1 + 1e-6)).all("lam").sum()):
+        guess = "the commonest class" if "classes" in result.attrs else "the mean"
         message = (
             f"at {beaten} of {hopeful.size // hopeful.sizes['lam']} pairs of n and T, the fit is "
-            f"worse than always predicting the mean, whose risk is {constant:.4g}"
+            f"worse than always predicting {guess}, whose risk is {constant:.4g}"
         )
         warnings.warn(message, UserWarning, stacklevel=3)

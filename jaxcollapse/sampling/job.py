@@ -12,8 +12,9 @@ from ..core.checks import Numbers
 from ..core.features import as_features
 from ..core.numerics import Values, is_traced
 from ..estimators import KernelRidge, Ridge
+from ..estimators.foreign import as_estimator
 from ..linalg import conditioning
-from ..sources import Data, DataSource, Problem, ProblemSource
+from ..sources import ClassSource, Data, DataSource, Problem, ProblemSource
 from ..workflows import Workflow
 from .exact.whitened import Whitened, whiten
 
@@ -29,7 +30,10 @@ def as_source(
     if isinstance(problem, Data):
         if law != Gaussian():
             raise ValueError("features is the law of a Problem's rows: a data set has its own")
-        return DataSource.of(problem, 0.0 if sigma is None else sigma)
+        sigma = 0.0 if sigma is None else sigma
+        if problem.classes:
+            return ClassSource.of(problem, sigma, classes=len(problem.classes))
+        return DataSource.of(problem, sigma)
     if not isinstance(problem, Problem):
         raise ValueError(f"problem must be a Problem or a data set, not {type(problem).__name__}")
     if sigma is not None:
@@ -49,6 +53,8 @@ def last_stage(
     real = checks.fraction("real_fraction", real_fraction, (0,))
     if options.get("real_weight") is not None:
         checks.fraction("real_weight", options.get("real_weight"), (0,))
+    if (estimator := options.get("estimator")) is not None:
+        options = options | {"estimator": as_estimator(estimator)}
     return Stage.downstream(T, lam, source.sigma, real, default, options)
 
 
@@ -89,6 +95,11 @@ class Job:
     smooth: bool = False
 
     def __post_init__(self) -> None:
+        self.source.check(self.stage, "sigma")
+        if self.last and (recipe := self.workflow.recipe):
+            self.source.check(recipe.stage, "sigma0")
+            if recipe.xi is not None:
+                self.source.check_blend("xi", recipe.xi)
         if not self.stage.plain:
             self.stage.check(self.source.modes, sampled=True)
         if not is_traced(self.stage.T):

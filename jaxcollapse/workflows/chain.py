@@ -2,9 +2,10 @@
 
 from typing import ClassVar
 
-from ..core import Estimator, Stage, Synthetic, Verifier, checks
+from ..core import Stage, Synthetic, Verifier, checks
 from ..core.checks import Numbers
 from ..core.declarations import declaration
+from ..core.estimator import AnyEstimator
 from ..core.numerics import Values
 from .base import Recipe
 from .staged import Parts, StagedWorkflow
@@ -47,7 +48,7 @@ class Chain(StagedWorkflow):
         shared_design: bool = False,
         synthetic: Synthetic | None = None,
         verifier: Verifier | None = None,
-        estimator: Estimator | None = None,
+        estimator: AnyEstimator | None = None,
     ) -> None:
         parts = Parts(synthetic=synthetic, verifier=verifier, estimator=estimator)
         real = {"real_fraction": real_fraction, "real_weight": real_weight}

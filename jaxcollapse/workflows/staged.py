@@ -14,6 +14,7 @@ from ..core.checks import Numbers
 from ..core.numerics import Values
 from ..core.stage import Parts, check_parts, over
 from ..estimators import Ridge
+from ..estimators.foreign import as_estimator
 from .base import Workflow
 
 
@@ -43,9 +44,10 @@ class StagedWorkflow(Workflow):
     }
 
     def _set(self, shared_design: bool, parts: Parts, **numbers: Numbers | None) -> None:
-        check_parts(parts)
+        estimator = parts.get("estimator")
+        self.estimator = None if estimator is None else as_estimator(estimator)
+        check_parts(parts | {"estimator": self.estimator})
         self.synthetic, self.verifier = parts.get("synthetic"), parts.get("verifier")
-        self.estimator = parts.get("estimator")
         self.shared_design = checks.choice("shared_design", shared_design, (False, True))
         self.lam0_given = numbers["lam0"] is not None
         for name, value in (numbers if self.lam0_given else numbers | {"lam0": 0.0}).items():

@@ -13,6 +13,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from threadpoolctl import ThreadpoolController
 
+from ...core import host
+from ...core.frozen import is_frozen, once
 from ...core.numerics import unseen
 from ..experiment import Experiment, Options
 from ..results.tally import Summary
@@ -35,7 +37,9 @@ class Engine:
         self.halves = Halves(experiment, options.dtype, self.mesh)
         self.per_seed = self.halves.per_seed
         per_device = -(-options.seeds // jax.device_count())
-        job = sizing.Job(self.per_seed, per_device, experiment.brief, options.batch_size)
+        job = sizing.Job(
+            self.per_seed, per_device, experiment.brief, options.batch_size, experiment.on_host
+        )
         platform, free = self.devices[0].platform, self.halves.free
         self.size = sizing.choose(job, platform, len(self.devices), free)
 
@@ -53,6 +57,7 @@ class Engine:
         several = self.size.workers * len(self.devices) > 1
         blas = _blas(any(half.measure.decomposes for half in self.halves.all))
         with blas.limit(limits=1 if several else None), ExitStack() as stack:
+            stack.enter_context(host.failures_reported())
             batches = self._in_order(iter(starts), stack)
             next(batches)
             yield batches
@@ -121,12 +126,22 @@ class Engine:
         """Each half's arrays, key and stream on the devices. An array they share is sent once."""
         inputs = [(half.arrays, self.key, half.stream) for half in self.halves.all]
         distinct = {id(array): array for array in jax.tree.leaves(inputs)}
-        typed = {i: _typed(array, self.halves.type_of(array)) for i, array in distinct.items()}
+        typed = {i: self._prepared(array) for i, array in distinct.items()}
         few_calls = self.on_cpu and self.mesh.size == 1 and self.options.seeds <= 4 * self.batch
         ahead = {i: a for i, a in typed.items() if not (few_calls and _is_small(a))}
         with jax.enable_x64(self.options.dtype == np.float64):
             sent = typed | jax.device_put(ahead, NamedSharding(self.mesh, PartitionSpec()))
         return jax.tree.map(lambda array: sent[id(array)], inputs)
+
+    def _prepared(self, array: Any) -> Any:
+        """The array in the run's type. A data set's arrays stay on the devices while it lives."""
+        dtype, place = self.halves.type_of(array), NamedSharding(self.mesh, PartitionSpec())
+        if not is_frozen(array):
+            return _typed(array, dtype)
+        with jax.enable_x64(self.options.dtype == np.float64):
+            return once(
+                [array], (dtype, place), lambda: jax.device_put(_typed(array, dtype), place)
+            )
 
 
 def _is_small(array: Any) -> bool:

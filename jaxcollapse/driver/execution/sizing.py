@@ -7,6 +7,7 @@ from .limits import cores
 
 CPU_WORKING_SET = 16 * 2**20  # about a last-level cache, counted before fusion shrinks it
 CPU_BRIEF, CPU_WIDEST, ACCELERATOR_WIDEST = 64, 256, 2**16
+HOST_BATCHES, HOST_WIDEST = 8, 16
 ROUNDS = 8  # enough to hide the cost of a call
 
 
@@ -17,6 +18,7 @@ class Job(NamedTuple):
     seeds: int
     brief: bool = False
     batch_size: int | None = None
+    on_host: bool = False
 
 
 class Size(NamedTuple):
@@ -39,6 +41,14 @@ def choose(job: Job, platform: str, devices: int, free: int) -> Size:
     if job.batch_size:
         width = min(job.batch_size, job.seeds)
         memory.require(width * job.per_seed, free, "one batch", "lower batch_size")
+    elif job.on_host:  # a thread for each worker process, and many batches for each thread
+        workers = max(cores() // devices, 1)
+        width = _power(
+            4,
+            min(
+                job.seeds // (HOST_BATCHES * workers), CPU_WORKING_SET // job.per_seed, HOST_WIDEST
+            ),
+        )
     elif platform != "cpu":  # two batches in flight, and as much again to spare
         width = _power(2, min(free // (4 * job.per_seed), 2 * job.seeds - 1, ACCELERATOR_WIDEST))
     else:
