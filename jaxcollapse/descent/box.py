@@ -9,7 +9,7 @@ import optax
 
 SAMPLES = 48  # points of the first sweep, over which the starts are chosen
 STARTS = 4
-MOST_STEPS = 200
+MOST_STEPS = 200  # and five more for each variable
 LONGEST_STEP = 0.25  # in the angle t, of which a side of the cube takes π/2
 
 Objective = Callable[[np.ndarray], tuple[Any, Any]]
@@ -26,7 +26,9 @@ class Descent(NamedTuple):
     converged: bool
 
 
-def minimize_box(objective: Objective, size: int, eps: float) -> Descent:
+def minimize_box(
+    objective: Objective, size: int, eps: float, start: np.ndarray | None = None
+) -> Descent:
     """Minimise over [0, 1]^size, faces included, and return the winning descent.
 
     The loop runs in Python, so that the objective is compiled once.
@@ -36,11 +38,14 @@ def minimize_box(objective: Objective, size: int, eps: float) -> Descent:
             as the logarithm of a risk is.
         size: the number of variables.
         eps: the objective's rounding error.
+        start: where each variable starts; NaN, the default, for a sweep of its whole range.
     """
     strata = np.tile((np.arange(SAMPLES) + 0.5) / SAMPLES, (size, 1))
     samples = np.random.default_rng(0).permuted(strata, axis=1).T  # a Latin hypercube
+    if start is not None:
+        samples = np.unique(np.where(np.isnan(start), samples, start), axis=0)
     values = np.array([float(objective(point)[0]) for point in samples])
-    descents = [_descend(objective, start, eps) for start in _starts(samples, values)]
+    descents = [_descend(objective, point, eps) for point in _starts(samples, values)]
     best = min(descents, key=lambda descent: np.nan_to_num(descent.values[-1], nan=np.inf))
     return _snap(objective, best, eps)
 
@@ -64,7 +69,7 @@ def _descend(objective: Objective, start: np.ndarray, eps: float) -> Descent:
     value, gradient = probe(t)
     path, values, state = [t], [value], None
     resting = False
-    while len(path) < MOST_STEPS and np.isfinite([value, *gradient]).all():
+    while len(path) < MOST_STEPS + 5 * len(t) and np.isfinite([value, *gradient]).all():
         if resting := bool(abs(gradient).max() <= eps):
             break
         fresh = state is None
@@ -73,6 +78,7 @@ def _descend(objective: Objective, start: np.ndarray, eps: float) -> Descent:
         if fresh or not step @ gradient < 0:
             step = -gradient / abs(gradient).max()
         step *= min(1, LONGEST_STEP / abs(step).max())
+        new_value = value
         while abs(step).max() > eps ** (2 / 3):
             new_value, new_gradient = probe(t + step)
             level = new_value <= value + 4 * eps * (1 + abs(value))  # here only slopes can tell
@@ -80,7 +86,7 @@ def _descend(objective: Objective, start: np.ndarray, eps: float) -> Descent:
                 break
             step /= 3
         else:
-            resting = True
+            resting = not np.isnan(new_value)  # the edge of what can be computed is no minimum
             break
         if (new_gradient - gradient) @ step <= 0:  # L-BFGS must not learn a negative curvature
             state = None

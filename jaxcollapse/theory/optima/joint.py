@@ -2,22 +2,27 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ...core import checks
+from ...core import Schedule, Stage, StageOptions, checks
+from ...core.checks import Numbers
 from ...core.numerics import Values
 from ...descent import minimize_box
+from ...estimators import Ridge
 from ...sources import Problem
+from ...workflows import StagedWorkflow
 from .. import arguments, outcomes
 from ..recursions.choose import recipe_of
 from ..setting import Setting
 from .best_ridge import best_ridge
-from .ranges import Range, ranges, setting_of
+from .parameters import parameters, with_values
+from .ranges import Range, Spectra
 
 
 class Tuning(NamedTuple):
@@ -25,94 +30,113 @@ class Tuning(NamedTuple):
 
     Attributes:
         values: the optimised parameters by name.
-        chain: the workflow with its best settings; with ``lam`` and ``real_fraction``, the
-            arguments at which ``risk`` is the minimum.
+        chain: the workflow with its best settings; with ``lam``, ``real_fraction`` and
+            ``**options``, the arguments at which ``risk`` is the minimum.
         trajectory: each parameter, and the ``"risk"``, along the winning descent.
     """
 
-    values: dict[str, Any]
-    chain: Any
+    values: dict[str, Values]
+    chain: StagedWorkflow
     lam: float
     real_fraction: float
     risk: float
     converged: bool
     trajectory: dict[str, np.ndarray]
+    options: StageOptions
 
 
 def optimize(
     problem: Problem,
-    chain: Any,
-    n: Any,
-    T: Any,
+    chain: StagedWorkflow,
+    n: Numbers,
+    T: Numbers,
     over: str | Sequence[str] = ("lam",),
     *,
-    lam: Any = None,
-    real_fraction: Any = 0.0,
+    lam: Numbers | Schedule | None = None,
+    real_fraction: Values = 0.0,
     bounds: Mapping[str, tuple[float, float]] | None = None,
+    **options: Values,
 ) -> Tuning:
     """Minimise ``risk`` over the named parameters together, for one n and one T.
 
-    The descent starts from several points of its own choice, whatever the chain's values. A
+    The descent starts from several points of its own choice, whatever the values given. A
     setting that is a schedule is optimised generation by generation. Arguments must be known
     values: this function does not run under jit.
 
     Args:
-        over: any of ``"lam"``, ``"real_fraction"`` (downstream), ``"lam0"``, ``"weight"``,
-            ``"sigma0"``, ``"T0"`` and ``"chain.real_fraction"``.
+        over: the downstream stage's ``"lam"``, ``"real_fraction"``, ``"real_weight"``, ``"width"``
+            and ``"synthetic.spectrum"``; the last four with ``"chain."`` in front, for the
+            generators; and their ``"lam0"``, ``"weight"``, ``"xi"``, ``"sigma0"`` and ``"T0"``.
         lam: the downstream ridge when ``over`` leaves it out; by default 0.
-        real_fraction: the downstream share of real rows when ``over`` leaves it out.
-        bounds: (low, high) by name. ``sigma0`` and ``T0`` need them. Otherwise ridges range from
-            0 to inf, and shares from 0 to 1.
+        bounds: (low, high) by name. ``sigma0`` and ``T0`` need them. A spectrum takes none: it
+            starts from the one given, or else the problem's, and keeps that trace.
+        options: the downstream stage's, as in ``risk``.
+
+    >>> import jaxcollapse as jc
+    >>> problem, blend = jc.Problem.isotropic(100, 0.2), jc.Blend(300, 0.2, weight=0.1)
+    >>> print(f"{optimize(problem, blend, n=50, T=1000, over='weight').values['weight']:.2f}")
+    0.62
     """
     n = checks.integer("n", n, checks.generation)
     recipe_of(chain)
-    dtype = arguments.known(problem, chain=chain, n=n, T=T, lam=lam, real_fraction=real_fraction)
+    dtype = arguments.known(
+        problem, chain=chain, T=T, lam=lam, real_fraction=real_fraction, **options
+    )
     names = (over,) if isinstance(over, str) else tuple(over)
     if "lam" in names and lam is not None:
         raise ValueError("lam is given, but over also names it: leave one out")
-    free = ranges(problem, chain, n, names, bounds or {}, dtype)
-    fixed = {"real_fraction": checks.fraction("real_fraction", real_fraction, (0,))}
-    if "lam" not in names:
-        fixed["lam"] = checks.penalty("lam", arguments.ridge(0.0 if lam is None else lam, T), (0,))
-    inner = _with(chain, {name: span.inner for name, span in free.items()})
-    T, lam = float(checks.size("T", T, (0,))), float(fixed.get("lam", np.inf))
-    setting = Setting.of(problem, inner, n, T, lam, float(fixed["real_fraction"]), tuned=True)
-    settings = *arguments.staged((free, fixed), dtype), setting
+    T, lam = checks.size("T", T, (0,)), arguments.ridge(0.0 if lam is None else lam, T)
+    stage = Stage.downstream(
+        T, lam, problem.sigma, real_fraction, Ridge(), cast(StageOptions, options)
+    )
+    for name in "lam", "real_fraction", "real_weight":
+        if (value := getattr(stage, name)) is not None:
+            checks.penalty(name, value, (0,))
+    free = parameters(problem, chain, stage, n, names, bounds or {}, dtype)
+    first, last = with_values(chain, stage, {name: span.inner for name, span in free.items()})
+    cell = float(last.T), float(last.lam), float(last.real_fraction)
+    setting = Setting.of(problem, first, n, *cell, _options(last), tuned=True)
+    inputs, own_descent = arguments.staged((free, first), dtype), "lam" in set(names) - free.keys()
 
-    def evaluate(x: np.ndarray) -> Any:
-        return _evaluate(x.astype(dtype), *settings)
+    def evaluate(x: np.ndarray) -> tuple[Array, Array, dict[str, Array]]:
+        return _evaluate(x.astype(dtype), *inputs, setting, own_descent)
 
     points, converged = np.zeros((1, 0)), True
-    if size := sum(span.size for span in free.values()):
+    if free:
+        start, eps = np.concatenate([span.start for span in free.values()]), np.finfo(dtype).eps
         points, _, converged = minimize_box(
-            lambda x: evaluate(x)[:2], size, float(np.finfo(dtype).eps)
+            lambda x: evaluate(x)[:2], len(start), float(eps), start
         )
     visits = [jax.device_get(evaluate(x)[2]) for x in points]
-    setting.problem.accept(visits[-1])
-    best = {name: np.asarray(value, float) for name, value in visits[-1].items()}
-    given = {name: value for name, value in fixed.items() if name not in names}  # not rounded
+    best = {name: np.asarray(x, float) for name, x in setting.problem.accept(visits[-1]).items()}
+    chain, stage = with_values(chain, stage, {name: best[name] for name in names})
     return Tuning(
         {name: best[name] if best[name].ndim else float(best[name]) for name in names},
-        _with(chain, {name: best[name] for name in free}),
-        float((best | given)["lam"]),
-        float((best | given)["real_fraction"]),
+        chain,
+        float(stage.lam),
+        float(stage.real_fraction),
         float(best["risk"]),
         converged and bool(best["converged"]),
         {name: np.array([visit[name] for visit in visits]) for name in (*names, "risk")},
+        _options(stage),
     )
 
 
-def _with(chain: Any, values: Mapping[str, Values]) -> Any:
-    return chain.replace(**{setting_of(k): v for k, v in values.items() if setting_of(k)})
+def _options(stage: Stage) -> StageOptions:
+    """The keywords that make a stage more than the paper's."""
+    parts = {name: getattr(stage, name) for name in StageOptions.__annotations__}
+    if stage.estimator.is_ridge:
+        del parts["estimator"]
+    return cast(StageOptions, {name: part for name, part in parts.items() if part is not None})
 
 
-@jax.jit
-def _evaluate(x: Array, *settings: Any) -> tuple[Array, Array, dict[str, Array]]:
+@partial(jax.jit, static_argnums=4)
+def _evaluate(x: Array, *inputs: Any) -> tuple[Array, Array, dict[str, Array]]:
     """The log risk at a point of the unit cube, its gradient, and every parameter there."""
     if len(x) == 0:
-        return x, x, _log_risk(x, *settings)[1]
+        return x, x, _log_risk(x, *inputs)[1]
     differentiate = jax.jacfwd if len(x) <= 4 else jax.grad  # forward mode stores no history
-    gradient, found = differentiate(_log_risk, has_aux=True)(x, *settings)
+    gradient, found = differentiate(_log_risk, has_aux=True)(x, *inputs)
     return _log(found["risk"]), gradient, found
 
 
@@ -121,15 +145,19 @@ def _log(risk: Array) -> Array:
 
 
 def _log_risk(
-    x: Array, free: dict[str, Range], fixed: dict[str, Array], setting: Setting
+    x: Array,
+    free: dict[str, Range | Spectra],
+    chain: StagedWorkflow,
+    setting: Setting,
+    own_descent: bool,
 ) -> tuple[Array, dict[str, Array]]:
-    places = jnp.split(x, np.cumsum([span.size for span in free.values()], dtype=int))
-    values = fixed | {name: free[name].at(places[i]) for i, name in enumerate(free)}
-    generators = setting.moments(recipe_of(_with(setting.workflow, values)))
-    stage, converged = setting.stage.replace(real_fraction=values["real_fraction"]), jnp.array(True)
-    if "lam" not in values:  # at its global optimum the risk is flat in λ, so λ needs no gradient
-        frozen = jax.lax.stop_gradient((dataclasses.replace(setting, stage=stage), generators))
-        values["lam"], _, converged, _ = best_ridge(*frozen)
-    setting = dataclasses.replace(setting, stage=stage.replace(lam=values["lam"]))
+    places = jnp.split(x, np.cumsum([len(span.start) for span in free.values()], dtype=int))
+    values = {name: free[name].at(places[i]) for i, name in enumerate(free)}
+    chain, stage = with_values(chain, setting.stage, values)
+    setting, converged = dataclasses.replace(setting, stage=stage), jnp.array(True)
+    generators = setting.moments(recipe_of(chain.settled(stage.estimator)))
+    if own_descent:  # at its global optimum the risk is flat in λ, so λ needs no gradient
+        values["lam"], _, converged, _ = best_ridge(*jax.lax.stop_gradient((setting, generators)))
+        setting = dataclasses.replace(setting, stage=stage.replace(lam=values["lam"]))
     risk = outcomes.risk(setting, generators)
     return _log(risk), values | {"risk": risk, "converged": converged & jnp.isfinite(risk)}

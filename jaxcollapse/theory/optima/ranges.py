@@ -1,21 +1,21 @@
-"""The parameters that ``optimize`` can vary, each mapped from the unit interval."""
+"""Maps from the unit cube to the values that a parameter may take."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from typing import Literal
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ...core import checks
 from ...core.numerics import Values
-from ...sources import Problem
-from ..modal import out_of_range, usable
 
-DOWNSTREAM = {"lam": checks.penalty, "real_fraction": checks.fraction}
-_WHOLE_RANGE = {checks.penalty: (0.0, np.inf), checks.fraction: (0.0, 1.0)}
+_SCALES = {
+    "linear": (lambda x: x, lambda x: x),
+    "log": (jnp.log, jnp.exp),
+    "signed log": (jnp.arcsinh, jnp.sinh),
+}
+STEEPNESS = 12.0  # an eigenvalue can rise to e^6 times its start, beside others that fall to 0
 
 
 class Range(eqx.Module):
@@ -26,13 +26,13 @@ class Range(eqx.Module):
 
     bounds: Values
     covered: Values
-    logarithmic: bool = eqx.field(static=True)
+    scale: Literal["linear", "log", "signed log"] = eqx.field(static=True)
     shape: tuple[int, ...] = eqx.field(static=True)
 
     @property
-    def size(self) -> int:
-        """How many numbers the parameter holds."""
-        return math.prod(self.shape)
+    def start(self) -> np.ndarray:
+        """NaN for each number that the parameter holds: the descent picks its own starts."""
+        return np.full(math.prod(self.shape), np.nan)
 
     @property
     def inner(self) -> np.ndarray:
@@ -41,66 +41,24 @@ class Range(eqx.Module):
 
     def at(self, x: Array) -> Array:
         """The parameter at the point ``x``."""
-        low, high = jnp.log(self.covered) if self.logarithmic else self.covered
-        value = low + (high - low) * x
-        value = jnp.exp(value) if self.logarithmic else value
+        there, back = _SCALES[self.scale]
+        low, high = there(self.covered)
+        value = back(low + (high - low) * x)
         value = jnp.where(x <= 0, self.bounds[0], jnp.where(x >= 1, self.bounds[1], value))
         return value.reshape(self.shape)
 
 
-def setting_of(name: str) -> str:
-    """The workflow's setting that a parameter's name stands for; empty for a downstream one."""
-    return "" if name in DOWNSTREAM else name.removeprefix("chain.")
+class Spectra(eqx.Module):
+    """The spectra with the trace and the zeros of ``inner``, which is at the cube's centre."""
 
+    inner: Values
 
-def ranges(
-    problem: Problem,
-    chain: Any,
-    n: int,
-    names: tuple[str, ...],
-    bounds: Mapping[str, Any],
-    dtype: np.dtype,
-) -> dict[str, Range]:
-    """The range of each named parameter. A λ with no bounds has its own global descent instead."""
-    own = {f"chain.{k}" if k in DOWNSTREAM else k: rule for k, rule in chain.rules.items()}
-    rules = DOWNSTREAM | own
-    if not names or len(set(names)) < len(names) or not set(names) <= rules.keys():
-        options = ", ".join(map(repr, rules))
-        raise ValueError(f"over must name one or more of {options}, each once, not {names!r}")
-    if stray := bounds.keys() - set(names):
-        raise ValueError(f"bounds has {min(stray)!r}, which over does not name")
-    return {
-        name: _range(problem, name, rules[name], bounds, _shape(chain, setting_of(name), n), dtype)
-        for name in sorted(names)
-        if name != "lam" or name in bounds
-    }
+    @property
+    def start(self) -> np.ndarray:
+        """The centre. A random point of so large a cube would be a poor start."""
+        return np.full(len(self.inner), 0.5)
 
-
-def _shape(chain: Any, setting: str, n: int) -> tuple[int, ...]:
-    return (max(n, 1),) if setting and getattr(chain, setting).ndim else ()
-
-
-def _range(
-    problem: Problem,
-    name: str,
-    rule: checks.Rule,
-    given: Mapping[str, Any],
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-) -> Range:
-    if name not in given and rule not in _WHOLE_RANGE:
-        raise ValueError(f"bounds must give (low, high) for {name!r}, which has no natural range")
-    bounds = rule(f"bounds[{name!r}]", given.get(name, _WHOLE_RANGE.get(rule)), (1,))
-    if len(bounds) != 2 or not bounds[0] < bounds[1]:
-        raise ValueError(f"bounds[{name!r}] must be (low, high) with low < high, not {bounds}")
-    least = usable(dtype) ** (0.5 if name == "sigma0" else 1)
-    if any(0 < end < least or 1 / least < end < np.inf for end in bounds):
-        raise out_of_range(f"bounds[{name!r}]", dtype)
-    if rule is not checks.penalty:
-        return Range(bounds, bounds, rule is checks.size, shape)
-    # Near T = d, κ grows as √λ and already matters at λ = s_min / d².
-    spectrum = problem.spectrum[problem.spectrum > 0].astype(float)
-    low, high = max(spectrum.min() / (10 * len(spectrum) ** 2), least), 100 * spectrum.sum()
-    low = bounds[0] or min(low, bounds[1] / 1e6)
-    high = bounds[1] if bounds[1] < np.inf else min(max(100 * high, 1e6 * low), 1 / least)
-    return Range(bounds, np.array([low, high]), True, shape)
+    def at(self, x: Array) -> Array:
+        """The spectrum at the point ``x``."""
+        spectrum = self.inner * jnp.expm1(STEEPNESS * x)
+        return spectrum * (self.inner.sum() / spectrum.sum())

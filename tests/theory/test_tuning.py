@@ -1,0 +1,86 @@
+"""``optimize`` over the general stage and over distillation, against closed forms and scans."""
+
+import numpy as np
+import pytest
+
+import jaxcollapse as jc
+from jaxcollapse import theory
+from jaxcollapse.estimators import Projection
+from tests.theory.reference import ISOTROPIC, POWER_LAW, D
+
+pytestmark = pytest.mark.usefixtures("x64", "quick_compiler")
+PAPER = jc.Chain(30, 0.2)
+
+
+def again(problem, n, T, found):
+    return float(
+        jc.risk(problem, found.chain, n, T, found.lam, found.real_fraction, **found.options)
+    )
+
+
+def test_the_best_weight_is_the_inverse_variance_one():
+    """With many rows and unbiased labels, each row should count as 1 / its noise²."""
+    options = {"real_fraction": 0.2, "synthetic": jc.Synthetic(noise=0.9)}
+    found = jc.optimize(POWER_LAW, PAPER, 0, 1e8, "real_weight", **options)
+    assert found.converged
+    assert found.values["real_weight"] == pytest.approx(0.2 * 9 / (0.2 * 9 + 0.8), rel=1e-5)
+    assert again(POWER_LAW, 0, 1e8, found) == pytest.approx(found.risk)
+
+
+@pytest.mark.slow
+def test_the_best_distillation_weight_can_be_negative():
+    """ξ* = -λ R' / 2D after one step, where the risk is a parabola in ξ."""
+    chain = jc.Distil(40, 0.3, 0.5, 0.5)
+    found = jc.optimize(ISOTROPIC, chain, 2, 1e12, "xi")
+    risks = [float(theory.generator_risk(ISOTROPIC, chain.replace(xi=x), 2)) for x in (-1, 0, 1)]
+    ends = [theory.generator_risk(ISOTROPIC, chain.replace(lam0=0.5 + h), 1) for h in (-1e-6, 1e-6)]
+    slope, distance = float(ends[1] - ends[0]) / 2e-6, (risks[0] + risks[2]) / 2 - risks[1]
+    assert found.converged
+    assert found.chain.xi == pytest.approx(-0.5 * slope / (2 * distance), rel=1e-5)
+    assert found.chain.xi < 0
+
+
+@pytest.mark.slow
+def test_the_best_width_beats_a_scan_and_the_generators_follow_it():
+    problem = jc.Problem(POWER_LAW.spectrum, POWER_LAW.w0, 1.0)
+    found = jc.optimize(problem, PAPER, 2, 14, "width")
+    widths = np.geomspace(1, 1e4, 60)
+    scan = [float(jc.risk(problem, PAPER, 2, 14, 0.0, estimator=Projection(p))) for p in widths]
+    assert found.converged
+    assert 1 < found.values["width"] < D
+    assert 0.98 * min(scan) < found.risk <= min(scan)
+    assert again(problem, 2, 14, found) == pytest.approx(found.risk)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "n"), [("synthetic.spectrum", 0), ("chain.synthetic.spectrum", 1)]
+)
+def test_the_best_spectrum_for_least_squares_is_the_square_root(name, n):
+    """The variance is proportional to Σ s / s', which at a fixed trace is least at s' ∝ √s."""
+    found = jc.optimize(POWER_LAW, PAPER, n, 1e12 if n else 40, name)
+    root = np.sqrt(POWER_LAW.spectrum)
+    assert found.converged
+    np.testing.assert_allclose(found.values[name], root / root.sum() * (root @ root), rtol=1e-5)
+
+
+def test_the_required_share_of_shifted_rows():
+    """With T huge, the risk is the square of the synthetic share of the loss, times the shift's."""
+    shifted = jc.Synthetic(shift=ISOTROPIC.w0)
+    need = jc.required_real_fraction(ISOTROPIC, PAPER, 0, 1e12, 0.0, target=0.09, synthetic=shifted)
+    assert need.real_fraction == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize(
+    ("over", "options", "message"),
+    [
+        ("real_weight", {}, "no real row"),
+        ("xi", {}, "over must name"),
+        ("synthetic.spectrum", {"bounds": {"synthetic.spectrum": (0, 1)}}, "takes no bounds"),
+        ("width", {"estimator": type("Mine", (Projection,), {})(5)}, "is a Mine"),
+        ("lam", {"real_fraction": 0.5, "real_weight": [0.1, 0.2]}, "single number"),
+    ],
+)
+def test_bad_input_is_named(over, options, message):
+    with pytest.raises(ValueError, match=message):
+        jc.optimize(POWER_LAW, PAPER, 1, 40, over, **options)
