@@ -12,7 +12,7 @@ from sklearn.datasets import load_digits
 import jaxcollapse as jc
 from jaxcollapse.kernels import RBF, Polynomial
 from jaxcollapse.theory.equivalent.calibration import clean_curves
-from jaxcollapse.theory.equivalent.held_out import Modes, measure
+from jaxcollapse.theory.equivalent.held_out import Sample, measure
 
 GENERATIONS = np.array([0, 1, 2, 5])
 SIZES = np.array([30, 100, 300, 1000])
@@ -53,16 +53,16 @@ def cases(mnist: jc.datasets.Data) -> Iterator[Case]:
         yield Case(f"{name}, polynomial", data, polynomial, jc.Chain(200, 1.0, 1e-2))
 
 
-def eigenpairs(gram: np.ndarray, y: np.ndarray) -> Modes:
+def eigenpairs(gram: np.ndarray, y: np.ndarray) -> Sample:
     """The plain estimate."""
     values, vectors = np.linalg.eigh(gram)
-    return Modes.of(np.maximum(values, 1e-15 * values[-1]), vectors, y)
+    return Sample.of(np.maximum(values, 1e-15 * values[-1]), vectors, y)
 
 
 def report(case: Case, seeds: int) -> None:
     name, data, kernel, chain = case
     problem = jc.kernels.estimate_problem(data, kernel, 1.0)
-    best = np.asarray(jc.optimal_lambda(problem, chain, GENERATIONS, SIZES[:, None]).lam)
+    best = np.asarray(jc.optimal_lambda(problem.unchecked, chain, GENERATIONS, SIZES[:, None]).lam)
     fixed = REFERENCE[name][0] if name in REFERENCE else 1.0
     ridges = {T: [*RIDGES, *lams, fixed] for T, lams in zip(SIZES, best, strict=True)}
     result = jc.kernels.simulate(data, kernel, chain, 1.0, GENERATIONS, SIZES, ridges.get, seeds)
@@ -103,7 +103,7 @@ def against_reference(result: xr.Dataset, means: Any, errors: Any) -> None:
 
 
 def cause(mnist: jc.datasets.Data) -> None:
-    """Vary the pool's size and the spread of K(x, x) in turn, on clean data at T = 256."""
+    """Vary the pool's size and the spread of K(x, x) in turn, on clean data at T = 255."""
     X, y = mnist.X[:4096], mnist.y[:4096]
     polynomial, rbf = (np.asarray(kernel(X, X)) for kernel in (POLYNOMIAL, RBF(1e-4)))
     norms = np.sqrt(np.outer(np.diag(polynomial), np.diag(polynomial)))
@@ -115,13 +115,13 @@ def cause(mnist: jc.datasets.Data) -> None:
     }
     print("\nWorst error of the eigenpairs alone, from pools of 1,024, 2,048 and 4,096 rows")
     for name, gram in grams.items():
-        curves, _ = measure(gram, y, np.random.default_rng(0))
-        _, lam, bias, variance = (column[curves.T == 256] for column in curves)
+        curves, *_ = measure(gram, y, np.random.default_rng(0))
+        lam, (bias, variance) = curves.lam, curves.means[:, list(curves.T).index(255)]
         near = abs(np.log10(lam / lam[(bias + variance).argmin()])) <= 1
         worst = []
         for rows in 1024, 2048, 4096:
             modes = eigenpairs(gram[:rows, :rows], y[:rows])
-            predicted = sum(clean_curves(modes, np.ones(rows), np.array(256.0), lam))
+            predicted = sum(clean_curves(modes, np.ones(rows), np.full(len(lam), 255.0), lam))
             worst.append(f"{abs(predicted / (bias + variance) - 1)[near].max():.0%}")
         print(f"  {name}: {', '.join(worst)}")
 

@@ -17,8 +17,9 @@ from .core.checks import Key, Numbers
 from .core.numerics import cast, poison
 from .driver.equivalent_problem import estimate_problem
 from .estimators import KernelRidge
-from .estimators.kernel_functions import RBF, Kernel, Linear, Polynomial, as_kernel
+from .estimators.kernel_functions import RBF, AnyKernel, Kernel, Linear, Polynomial, as_kernel
 from .estimators.kernel_ridge import Fit, fit, mean_squared_error, predict
+from .estimators.precomputed import Precomputed
 from .sampling.job import generations
 from .sampling.one_seed import generator_models
 from .sources import Data, DataSource
@@ -32,6 +33,7 @@ __all__ = [
     "Kernel",
     "Linear",
     "Polynomial",
+    "Precomputed",
     "estimate_problem",
     "fit",
     "fit_exponents",
@@ -42,7 +44,6 @@ __all__ = [
     "simulate",
 ]
 
-AnyKernel = Kernel | Callable[[Array, Array], Array]
 Ridges = Numbers | Callable[[float], Numbers]
 
 
@@ -106,8 +107,9 @@ def relabel(
         raise ValueError("chain has an estimator of its own, but relabel fits kernel")
     source = DataSource.of(data, sigma, resplit=False)
     last = jax.tree.map(lambda x: x[1], generator_models(key, source, estimator, chain, kept))
-    rows, c = last.fitted
-    return Fit(cast(estimator.kernel, c.dtype), rows, poison(c, last.is_truth == 0))
+    rows, *amounts = last.fitted
+    amounts = jax.tree.map(lambda part: poison(part, last.is_truth == 0), amounts)
+    return Fit(cast(estimator.kernel, rows.dtype), rows, *amounts)
 
 
 def _estimator(data: Data, kernel: AnyKernel) -> KernelRidge:

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from .. import kernels
+from .. import datasets, kernels
 from ..core import checks
 from ..core.features import as_features, name_of
+from ..datasets.gram import features_as_gram
 from ..driver import simulate
+from ..driver.equivalent_problem import rows_for
 from ..driver.results import record
 from ..driver.results.inputs import checksum
 from . import files, flags, optima, setting, theory
@@ -54,8 +56,7 @@ def kernel(
     task: str,
 ) -> None:
     checks.choice("--task", task, ("simulate", "predict", "optimize"))
-    function = _kernel(choice)
-    data, case = data_case(source, f"{choice.kernel} kernel", generators, downstream)
+    function, data, case = _kernel_case(source, choice, generators, downstream)
     attrs = {"kernel": record.describe(function), "data_sha256": checksum(data)}
     case = dataclasses.replace(case, attrs=attrs)
     if task == "simulate":
@@ -68,10 +69,9 @@ def kernel(
         )
         return
     flags.refuse(flags.given(run._replace(theory=not run.theory)), "needs --task simulate")
-    problem = kernels.estimate_problem(data, function, case.sigma)
-    with suppress(ValueError):  # too few modes for a fit
-        fit = problem.exponents
-        note(f"modes {fit.ranks[0]} to {fit.ranks[1]} give beta = {fit.beta:.3g}, r = {fit.r:.3g}")
+    largest = max(case.grid.T.max(), case.chain.T0.max())
+    problem = kernels.estimate_problem(data, function, case.sigma, rows=rows_for(largest))
+    note(_exponents(problem.exponents))
     case = dataclasses.replace(case, problem=problem)
     if task == "predict":
         theory.predict(case, output, seeds)
@@ -101,9 +101,30 @@ def _run(
     files.deliver(result, output, [*case.heading(), runs], saved=True)
 
 
-def _kernel(choice: flags.Kernel) -> Any:
+def _kernel_case(
+    source: flags.Data,
+    choice: flags.Kernel,
+    generators: flags.Generators,
+    downstream: flags.Downstream,
+) -> tuple[kernels.Kernel, datasets.Data, Case]:
     settings = flags.given(choice)
-    name = checks.choice("--kernel", settings.pop("kernel").lower(), tuple(KERNELS))
-    own = {field.name for field in dataclasses.fields(KERNELS[name])}
+    name = checks.choice("--kernel", settings.pop("kernel").lower(), (*KERNELS, "precomputed"))
+    own = {field.name for field in dataclasses.fields(KERNELS[name])} if name in KERNELS else set()
     flags.refuse(settings.keys() - own, f"does not apply to --kernel {name}")
-    return KERNELS[name](**settings)
+    if name in KERNELS:
+        function = KERNELS[name](**settings)
+        return function, *data_case(source, f"{name} kernel", generators, downstream)
+    misplaced = flags.given(source).keys() & {"mnist", "scaling", "categorical"}
+    flags.refuse(misplaced, f"does not apply to --kernel {name}")
+    unscaled = source._replace(scaling="none")
+    table, case = data_case(unscaled, f"{name} kernel", generators, downstream)
+    data, lookup = features_as_gram(table, source.split_key or 0)
+    return lookup, data, case
+
+
+def _exponents(fit: kernels.Exponents) -> str:
+    found = [
+        f"{name} = {x:.3g}" for name, x in (("beta", fit.beta), ("r", fit.r)) if not np.isnan(x)
+    ]
+    given = f"modes {fit.ranks[0]} to {fit.ranks[1]} give {', '.join(found) or 'no exponents'}"
+    return f"{given}: {fit.reason}" if fit.reason else given

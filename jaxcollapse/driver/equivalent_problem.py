@@ -1,84 +1,153 @@
 """From a data set and a kernel to a ``Problem``, in float64 whatever JAX's flag."""
 
+import dataclasses
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import jax
 import numpy as np
+import xarray as xr
+from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from ..core import checks
 from ..core.numerics import cast
-from ..estimators.kernel_functions import Custom, as_kernel
-from ..sources import Data, Problem
-from ..theory.equivalent.calibration import LEAST_ROWS, EstimatedProblem, problem_from_gram
+from ..estimators.kernel_functions import AnyKernel, Custom, Kernel, as_kernel
+from ..estimators.kernel_ridge import rank_bound
+from ..sources import Data
+from ..theory.equivalent.estimate import LEAST_ROWS, EstimatedProblem, problem_from_gram
 from ..workflows import StagedWorkflow, Workflow
 from .prediction import predicted
 from .results import record
-from .results.grid import Grid
+from .results.grid import CELL, Grid
 
 ROWS = 2048
 MOST_ROWS = 16384  # a Gram matrix of 2 GB
-_estimates: dict[tuple[str, str, int], Problem] = {}  # the last few, for repeated runs
+_estimates: dict[tuple[str, bool, str, int], EstimatedProblem] = {}  # the last few, for reruns
 
 
 def estimate_problem(
-    data: Data, kernel: Any, sigma: Any, *, rows: int = ROWS, key: int = 0
+    data: Data,
+    kernel: AnyKernel,
+    sigma: ArrayLike,
+    *,
+    rows: int = ROWS,
+    key: int = 0,
 ) -> EstimatedProblem:
     """The ``Problem`` for which ``risk`` and ``optimal_lambda`` predict this kernel on this data.
 
-    It reads the pool alone, never the test rows. Its ``exponents`` hold the fit of (β, r).
+    Test rows that the user gave are never read. The result's ``verdict`` says which predictions
+    hold, and its ``exponents`` are the fit of (β, r).
 
     Args:
         sigma: the noise on real labels.
-        rows: how many of the pool's rows to use. Sample sizes past half of them are extrapolated.
+        rows: how many rows to use. Sample sizes past half of them are extrapolated.
         key: the seed that picks the rows.
+
+    >>> import jaxcollapse as jc
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> problem = estimate_problem(jc.datasets.from_arrays(X, X[:, 0]), jc.kernels.RBF(), 0.1)
+    >>> problem.verdict(jc.Chain(40, 0.1), n=0, T=80, lam=[0, 0.1]).trusted.tolist()
+    [False, True]
     """
     checks.instance("data", data, Data)
     kernel, sigma = as_kernel(kernel), checks.non_negative("sigma", sigma, (0,))
-    rows = min(checks.integer("rows", rows), len(data.X))
+    X, y = np.asarray(data.X), np.asarray(data.y, np.float64)
+    if data.resplit:  # every seed draws its own split, so no row is a test row
+        X, y = np.concatenate([X, data.X_test]), np.concatenate([y, data.y_test])
+        y = y - y.mean() if data.centred else y
+    rows = min(checks.integer("rows", rows), len(y))
     if not LEAST_ROWS <= rows <= MOST_ROWS:
         raise ValueError(
             f"rows, and the pool, must give from {LEAST_ROWS} to {MOST_ROWS:,} rows, not {rows:,}"
         )
     rng = np.random.default_rng(checks.integer("key", key, checks.index))
-    y = np.asarray(data.y, np.float64)
     by_target = np.lexsort([rng.random(len(y)), y])  # even steps through it keep the target's law
     chosen = by_target[((np.arange(rows) + 0.5) * len(y) / rows).astype(int)]
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        inputs = cast((kernel, np.asarray(data.X)[chosen]), np.float64)
-        gram = np.asarray(_gram(*inputs))
-    if not np.isfinite(gram).all():
-        raise ValueError("kernel overflows on this data: scale the features, or lower gamma")
-    return problem_from_gram(gram, y[chosen], sigma, rng)
+    targets = y[chosen]
+    if targets.any():  # the steps miss its rarest values, which can hold much of its power
+        targets *= np.sqrt(np.mean(y**2) / np.mean(targets**2))
+    with _float64():
+        kernel, X = cast((kernel, X[chosen]), np.float64)
+        gram = np.asarray(_gram(kernel, X))
+        if not np.isfinite(gram).all():
+            raise ValueError("kernel overflows on this data: scale the features, or lower gamma")
+        pool = len(data.X)
+        return problem_from_gram(
+            gram, targets, sigma, rng, pool, lambda block: _rank(kernel, np.asarray(X)[block])
+        )
+
+
+def rows_for(largest: int) -> int:
+    """The rows that an estimate needs in order to measure fits of this size."""
+    return int(np.clip(2 * largest, ROWS, MOST_ROWS // 2))
 
 
 def predicted_risk(
     data: Data,
-    kernel: Any,
-    sigma: Any,
+    kernel: AnyKernel,
+    sigma: ArrayLike,
     checksum: str,
     chain: Workflow,
     grid: Grid,
-    real_fraction: Any,
+    real_fraction: ArrayLike,
     largest: int,
-) -> Any:
-    """The prediction over a grid whose fits have up to ``largest`` rows; None if there is none."""
+) -> xr.DataArray | None:
+    """The prediction over a grid whose fits have up to ``largest`` rows, if the chain has one.
+
+    Where the estimate cannot vouch for it, it is NaN. A warning and an attribute then say why.
+    """
     if not isinstance(chain, StagedWorkflow):
         return None
-    rows = int(np.clip(2 * largest, ROWS, MOST_ROWS // 2))
-    name = checksum, record.describe(kernel), rows
     try:
-        if name not in _estimates or isinstance(kernel, Custom):  # known by its name alone
-            if len(_estimates) > 8:
-                _estimates.clear()
-            _estimates[name] = estimate_problem(data, kernel, 0.0, rows=rows)
+        problem = _remembered(data, as_kernel(kernel), checksum, rows_for(largest))
     except ValueError as error:
-        warnings.warn(f"the run has no prediction: {error}", RuntimeWarning, stacklevel=2)
+        return _explained(np.full(grid.shape, np.nan), f"the run has no prediction: {error}")
+    problem = dataclasses.replace(problem, sigma=sigma)
+    risks = predicted(problem.unchecked, chain, grid, real_fraction)
+    if risks is None:
         return None
-    problem = Problem(_estimates[name].spectrum, _estimates[name].w0, sigma)
-    return predicted(problem, chain, grid, real_fraction)
+    verdict = problem.verdict(chain, grid.n[:, None, None], grid.T[:, None], grid.ridge)
+    return _explained(np.where(verdict.trusted, risks, np.nan), verdict.reason)
+
+
+def _explained(risks: np.ndarray, reason: str) -> xr.DataArray:
+    if reason:
+        warnings.warn(reason, RuntimeWarning, stacklevel=2)
+    return xr.DataArray(risks, dims=CELL, attrs={"theory_reason": reason} if reason else {})
+
+
+def _remembered(data: Data, kernel: Kernel, checksum: str, rows: int) -> EstimatedProblem:
+    name = checksum, data.resplit, record.describe(kernel), rows
+    if name not in _estimates or isinstance(kernel, Custom):  # which is known by its name alone
+        if len(_estimates) > 8:
+            _estimates.clear()
+        _estimates[name] = estimate_problem(data, kernel, 0.0, rows=rows)
+    return _estimates[name]
+
+
+@contextmanager
+def _float64() -> Iterator[None]:
+    """On the default device or, since a TPU has no float64, on its host."""
+    device = None
+    if jax.default_backend() == "tpu":
+        try:
+            device = jax.local_devices(backend="cpu")[0]
+        except RuntimeError as error:
+            raise ValueError("an estimate needs float64: add cpu to JAX_PLATFORMS") from error
+    with jax.enable_x64(True), jax.default_device(device):
+        yield
 
 
 @jax.jit
-def _gram(kernel: Any, X: jax.Array) -> jax.Array:
+def _gram(kernel: Kernel, X: Array) -> Array:
     return kernel(X, X)
+
+
+def _rank(kernel: Kernel, X: np.ndarray) -> int:
+    """A bound on the rank of these rows' Gram matrix, which the columns' units do not affect."""
+    if (features := kernel.features(jax.numpy.asarray(X))) is None:
+        return int(rank_bound(kernel, X, np.ones(len(X), bool)))
+    lengths = np.linalg.norm(features, axis=0)
+    return int(np.linalg.matrix_rank(np.asarray(features) / np.where(lengths > 0, lengths, 1)))

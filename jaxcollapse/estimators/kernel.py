@@ -1,18 +1,17 @@
 """Kernel ridge regression as the estimator of a stage."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..core import Design, Estimator
 from ..core.declarations import declaration
-from ..core.numerics import Values, matmul
-from .kernel_functions import RBF, Kernel, as_kernel
-from .kernel_ridge import coefficients
+from ..core.numerics import Values
+from .kernel_functions import RBF, AnyKernel, Kernel, Rows, as_kernel
+from .kernel_ridge import NAN_CAUSE, Fit, fit_live, values
 
-Expansion = tuple[Float[Array, "rows features"], Float[Array, "rows ..."]]
+# A ``Fit`` without its kernel, which a chain would otherwise copy for every generator.
+Expansion = tuple[Rows, Float[Array, "rows ..."], Float[Array, "features ..."] | None]
 
 
 class KernelRidge(Estimator):
@@ -26,11 +25,9 @@ class KernelRidge(Estimator):
 
     least_squares: ClassVar[bool] = True
     default_lam: ClassVar[float] = 1e-3  # with none, rounding decides a smooth kernel's fit
-    nan_cause: ClassVar[str] = (
-        "the kernel overflowed, or a ridge is lost in rounding: raise lam and lam0"
-    )
+    nan_cause: ClassVar[str] = NAN_CAUSE
 
-    def __init__(self, kernel: Kernel | Callable[[Array, Array], Array] | None = None) -> None:
+    def __init__(self, kernel: AnyKernel | None = None) -> None:
         self.kernel = as_kernel(RBF(None) if kernel is None else kernel)
 
     @declaration
@@ -38,35 +35,18 @@ class KernelRidge(Estimator):
         return self.kernel
 
     def fit(self, key: PRNGKeyArray, design: Design, labels: Array, lam: Array) -> Expansion:
-        if design.weight is None:
-            return design.X, coefficients(self.kernel, design.X, labels, lam, design.live)
-        root = jnp.sqrt(design.weight)
-        rows = jnp.column_stack([design.X, root])
-        c = coefficients(_Weighted(self.kernel), rows, (root * labels.T).T, lam, design.live)
-        return design.X, (root * c.T).T
+        model = fit_live(self.kernel, design.X, labels, lam, design.live, design.weight)
+        return model.X, model.c, model.weights
 
     def predict(self, model: Expansion, X: Array) -> Array:
-        rows, c = model
-        return matmul(self.kernel(X, rows), c.reshape(len(c), -1)).reshape(len(X), *c.shape[1:])
+        return values(Fit(self.kernel, *model), X)
 
     def fit_path(self, key: PRNGKeyArray, design: Design, labels: Array, lams: Array) -> Expansion:
-        rows, c = self.fit(key, design, labels.T, lams)
-        return rows, c.swapaxes(1, 2)
+        rows, c, weights = self.fit(key, design, labels.T, lams)
+        return rows, c.swapaxes(1, 2), None if weights is None else weights.swapaxes(1, 2)
 
     def predict_path(self, path: Expansion, X: Array) -> Float[Array, "rows m lam"]:
         return self.predict(path, X)
 
     def valid(self) -> Values:
         return self.kernel.valid()
-
-
-class _Weighted(Kernel):
-    """a b K(x, z) on the rows (x, a) and (z, b): a weighted fit is a plain one with this kernel."""
-
-    kernel: Kernel
-
-    def __call__(self, X: Array, Z: Array) -> Array:
-        return X[:, -1:] * self.kernel(X[:, :-1], Z[:, :-1]) * Z[:, -1]
-
-    def dimension(self, features: Array) -> Values:
-        return self.kernel.dimension(features - 1)

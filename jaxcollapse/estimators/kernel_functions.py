@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+from numpy.typing import ArrayLike
 
 from ..core import checks
 from ..core.numerics import Values, matmul, working_dtype
-from ..linalg.fallback import unless
+from ..linalg.distances import squared_distances
 
 Rows = Float[Array, "rows features"]
 Gram = Float[Array, "rows columns"]
@@ -65,7 +66,7 @@ class Linear(Kernel):
 class _Scaled(Kernel):
     gamma: Values | None
 
-    def __init__(self, gamma: Any = None) -> None:
+    def __init__(self, gamma: ArrayLike | None = None) -> None:
         self.gamma = None if gamma is None else checks.positive("gamma", gamma, (0,))
 
     def _gamma(self, X: Rows) -> Array:
@@ -80,23 +81,8 @@ class RBF(_Scaled):
 
     def __call__(self, X: Rows, Z: Rows) -> Gram:
         X, Z = _floating(X, Z)
-        gamma, eps = self._gamma(X), float(jnp.finfo(X.dtype).eps)
-        centre = jax.lax.stop_gradient(jnp.mean(Z, 0))  # an offset would cancel in the distances
-        A, B = X - centre, Z - centre
-        left, right = (A * A).sum(1), (B * B).sum(1)
-        norms = left[:, None] + right
-        squared = norms - 2 * matmul(A, B.T)
-
-        # That product is quick, but cancels for rows that lie many bandwidths from the centre.
-        fixed, X, Z = jax.lax.stop_gradient((squared, X, Z))
-        safe = gamma * (left.max() + right.max()) < eps ** (-1 / 3)
-        exact = unless(safe, fixed, lambda X: _squared_distances(X, Z), X)
-        same = safe & (fixed < 8 * eps * norms)
-        return jnp.exp(-gamma * jnp.where(same, 0, exact + (squared - fixed)))
-
-
-def _squared_distances(X: Rows, Z: Rows) -> Gram:
-    return jax.lax.map(lambda x: ((x - Z) ** 2).sum(1), X)
+        gamma = self._gamma(X)
+        return jnp.exp(-gamma * squared_distances(X, Z, gamma))
 
 
 class Polynomial(_Scaled):
@@ -105,7 +91,9 @@ class Polynomial(_Scaled):
     coef0: Values
     degree: int = eqx.field(static=True)
 
-    def __init__(self, gamma: Any = None, degree: int = 3, coef0: Any = 1.0) -> None:
+    def __init__(
+        self, gamma: ArrayLike | None = None, degree: int = 3, coef0: ArrayLike = 1.0
+    ) -> None:
         super().__init__(gamma)
         self.degree = checks.integer("degree", degree)
         self.coef0 = checks.non_negative("coef0", coef0, (0,))
@@ -122,10 +110,10 @@ class Polynomial(_Scaled):
         terms = list(itertools.combinations_with_replacement(range(variables), self.degree))
         orders = [math.prod(map(math.factorial, Counter(term).values())) for term in terms]
         weights = np.sqrt([math.factorial(self.degree) / count for count in orders])
-        constant = jnp.full((len(X), 1), jnp.sqrt(self.coef0), X.dtype)
-        scaled = jnp.concatenate([jnp.sqrt(self._gamma(X)) * X, constant], axis=1)
-        factors = (scaled[:, column] for column in np.transpose(terms))
-        return math.prod(factors, start=jnp.asarray(weights, X.dtype))
+        constant = jnp.full((1, len(X)), jnp.sqrt(self.coef0), X.dtype)
+        scaled = jnp.concatenate([jnp.sqrt(self._gamma(X)) * X.T, constant])  # rows gather quickly
+        factors = (scaled[variable] for variable in np.transpose(terms))
+        return math.prod(factors, start=jnp.asarray(weights[:, None], X.dtype)).T
 
     def dimension(self, features: Array) -> Values:
         """The number of monomials."""
@@ -172,7 +160,10 @@ class Custom(Kernel):
             return jax.lax.map(row, X, batch_size=32).astype(X.dtype)
 
 
-def as_kernel(kernel: Any) -> Kernel:
+AnyKernel = Kernel | Callable[[Array, Array], Array]
+
+
+def as_kernel(kernel: AnyKernel) -> Kernel:
     """Accept a ``Kernel`` or a plain function."""
     if isinstance(kernel, Kernel):
         return kernel

@@ -1,20 +1,24 @@
 """Kernel ridge regression: equation (5) through the representer theorem, c = (G + λT I)⁻¹ Y."""
 
-import math
-from typing import Any
+import warnings
+from functools import partial
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from numpy.typing import ArrayLike
 
-from ..core import checks
-from ..core.numerics import Values, cast, matmul, poison, working_dtype
+from ..core import checks, scoring
+from ..core.numerics import Values, cast, is_traced, matmul, poison, safe_sqrt, working_dtype
 from ..linalg import explicit_features, shifted_gram
-from .kernel_functions import Kernel, Rows, as_kernel
+from .kernel_functions import AnyKernel, Kernel, Rows, as_kernel
 
-BLOCK = 1024  # test rows whose kernel values exist at one time
+NAN_CAUSE = (
+    "the kernel overflowed, or a ridge is lost in rounding: standardise the columns, or raise "
+    "lam and lam0"
+)
 
 
 class Fit(eqx.Module):
@@ -31,34 +35,36 @@ class Fit(eqx.Module):
     weights: Float[Array, "features ..."] | None = None
 
 
-def fit(kernel: Any, X: Any, y: Any, lam: Any = 0.0) -> Fit:
+def fit(kernel: AnyKernel, X: ArrayLike, y: ArrayLike, lam: ArrayLike = 0.0) -> Fit:
     """Fit one target, or a column each of several, for every ``lam`` from one decomposition.
 
     This is scikit-learn's ``KernelRidge`` with ``alpha = lam * len(X)``, and the minimum-norm fit
-    at ``lam = 0``. A fit that rounding would decide is NaN: raise ``lam``, standardise the
-    columns, or use float64.
+    at ``lam = 0``. A fit that rounding would decide is NaN, with a warning outside ``jit``.
 
     >>> model = fit(lambda x, z: x @ z, [[1.0], [2.0]], [3.0, 6.0], lam=2.5)
     >>> round(float(predict(model, [[4.0]])[0]), 3)
     6.0
     """
-    X, y = checks.finite("X", X, (2,)), checks.finite("y", y, (1, 2))
-    if len(y) != len(X):
-        raise ValueError(f"y has {len(y)} rows, but X has {len(X)}")
-    inputs = as_kernel(kernel), X, y, checks.penalty("lam", lam)
-    kernel, X, y, lam = cast(inputs, working_dtype(X, y))
-    return fit_live(kernel, X, y, lam, jnp.ones(len(X), bool))
+    rows, labels = checks.finite("X", X, (2,)), checks.finite("y", y, (1, 2))
+    if len(labels) != len(rows):
+        raise ValueError(f"y has {len(labels)} rows, but X has {len(rows)}")
+    inputs = as_kernel(kernel), rows, labels, checks.penalty("lam", lam)
+    model = fit_live(*cast(inputs, working_dtype(rows, labels)), jnp.ones(len(rows), bool))
+    if not is_traced(model) and np.isnan(model.c).any():
+        remedy = ", or use float64" if model.c.dtype == np.float32 else ""
+        warnings.warn(f"a fit is NaN where {NAN_CAUSE}{remedy}", RuntimeWarning, stacklevel=2)
+    return model
 
 
-def predict(model: Fit, X: Any) -> Float[Array, "rows ..."]:
+def predict(model: Fit, X: ArrayLike) -> Float[Array, "rows ..."]:
     """A fit's values at new rows, a block of them at a time."""
     return _predict(model, _like(model, checks.finite("X", X, (2,))))
 
 
-def mean_squared_error(model: Fit, X: Any, y: Any) -> Float[Array, "..."]:
+def mean_squared_error(model: Fit, X: ArrayLike, y: ArrayLike) -> Float[Array, "..."]:
     """The risk of each of a fit's columns on these rows, a block of them at a time."""
     X, y = checks.labelled_rows(X, y)
-    return blocked_error(model, _like(model, X), jnp.asarray(y, model.c.dtype))
+    return _error(model, _like(model, X), jnp.asarray(y, model.c.dtype))
 
 
 def _like(model: Fit, X: Values) -> Rows:
@@ -69,27 +75,36 @@ def _like(model: Fit, X: Values) -> Rows:
 
 
 @jax.jit
-def fit_live(kernel: Kernel, X: Rows, y: Array, lam: Array, live: Bool[Array, " rows"]) -> Fit:
-    """``fit`` on the live rows of inputs that are already checked; ``c`` is 0 on the others."""
-    return _fit(kernel, X, y, lam, live, kernel.features(X))
+def fit_live(
+    kernel: Kernel,
+    X: Rows,
+    y: Array,
+    lam: Array,
+    live: Bool[Array, " rows"],
+    weight: Float[Array, " rows"] | None = None,
+) -> Fit:
+    """``fit`` on the live rows of inputs that are already checked; ``c`` is 0 on the others.
 
-
-@jax.jit
-def coefficients(
-    kernel: Kernel, X: Rows, y: Array, lam: Array, live: Bool[Array, " rows"]
-) -> Float[Array, "rows ..."]:
-    """The ``c`` of a fit from the Gram matrix alone."""
-    return _fit(kernel, X, y, lam, live, None).c
-
-
-def _fit(kernel: Kernel, X: Rows, y: Array, lam: Array, live: Array, features: Rows | None) -> Fit:
-    gram = jnp.where(live[:, None] & live, kernel(X, X), 0)
-    rank = _rank_bound(kernel, jax.lax.stop_gradient(X), live)
+    A ``weight`` multiplies its row's squared error, which is to scale the row by its root.
+    """
     shifts = lam.ravel() * live.sum(dtype=X.dtype)
+    if weight is not None:
+        live &= weight > 0
+
+    def scaled(rows: Array) -> Array:
+        shape = (-1,) + (1,) * (rows.ndim - 1)
+        if weight is not None:
+            rows *= safe_sqrt(weight).reshape(shape)
+        return jnp.where(live.reshape(shape), rows, 0)
+
+    gram = jnp.where(live[:, None] & live, kernel(X, X), 0)
+    if weight is not None:
+        gram = scaled(scaled(gram).T)
+    rank = rank_bound(kernel, jax.lax.stop_gradient(X), live)
     infinite = jnp.isposinf(shifts)  # the fit is then zero, so any harmless shift will do
     harmless = jax.lax.stop_gradient(jnp.abs(gram).trace()) + 1
     system = shifted_gram.Shifted(gram, rank, jnp.where(infinite, harmless, shifts))
-    labels = jnp.where(live[:, None], y.reshape(len(X), -1), 0)
+    labels = scaled(y.reshape(len(X), -1))
     labels = jnp.broadcast_to(labels[:, None], (len(X), len(shifts), labels.shape[1]))
     valid = checks.penalty.holds(lam.reshape(-1, 1)) & kernel.valid()
 
@@ -97,15 +112,16 @@ def _fit(kernel: Kernel, X: Rows, y: Array, lam: Array, live: Array, features: R
         columns = poison(jnp.where(infinite[:, None], 0, columns), valid)
         return columns.reshape(len(columns), *lam.shape, *y.shape[1:])
 
-    if features is None:
+    if (features := kernel.features(X)) is None:
         weights, c = None, shifted_gram.solve(system, labels)
     else:
-        weights, c = explicit_features.solve(jnp.where(live[:, None], features, 0), system, labels)
+        weights, c = explicit_features.solve(scaled(features), system, labels)
         weights = finished(weights)
-    return Fit(kernel, X, finished(jnp.where(live[:, None, None], c, 0)), weights)
+    return Fit(kernel, X, finished(scaled(c)), weights)
 
 
-def _rank_bound(kernel: Kernel, X: Rows, live: Array) -> Array:
+@jax.jit
+def rank_bound(kernel: Kernel, X: Rows, live: Array) -> Array:
     """The number of distinct live rows, or the kernel's dimension if that is less."""
     words = jax.lax.bitcast_convert_type(jnp.where(X == 0, 0, X), jnp.uint32).reshape(len(X), -1)
     words = (words ^ (words >> 15)) * jnp.uint32(0x9E3779B1)  # spread the bits of round numbers
@@ -127,16 +143,9 @@ def values(model: Fit, X: Rows) -> Float[Array, "rows ..."]:
     return matmul(basis, amounts.reshape(len(amounts), -1)).reshape(len(X), *amounts.shape[1:])
 
 
-def _blocks(rows: int) -> tuple[int, Array]:
-    """The size of equal blocks, and where each starts. The last may overlap the one before."""
-    count = math.ceil(rows / BLOCK)
-    size = math.ceil(rows / count)
-    return size, jnp.arange(count, dtype=jnp.int32) * size
-
-
 @jax.jit
 def _predict(model: Fit, X: Rows) -> Array:
-    size, starts = _blocks(len(X))
+    size, starts = scoring.blocks(len(X))
 
     def write(out: Array, start: Array) -> tuple[Array, None]:
         block = jax.checkpoint(values)(model, jax.lax.dynamic_slice_in_dim(X, start, size))
@@ -146,15 +155,5 @@ def _predict(model: Fit, X: Rows) -> Array:
 
 
 @jax.jit
-def blocked_error(model: Fit, X: Rows, y: Array) -> Array:
-    """``mean_squared_error`` of inputs that are already checked."""
-    size, starts = _blocks(len(X))
-
-    @jax.checkpoint
-    def squares(start: Array) -> Array:
-        rows, targets = (jax.lax.dynamic_slice_in_dim(part, start, size) for part in (X, y))
-        new = jnp.arange(size) >= start + size - len(X)
-        errors = values(model, rows).reshape(size, -1) - targets[:, None]
-        return jnp.where(new[:, None], errors**2, 0).sum(0)
-
-    return jax.lax.map(squares, starts).sum(0).reshape(model.c.shape[1:]) / len(X)
+def _error(model: Fit, X: Rows, y: Array) -> Array:
+    return scoring.mean_squared_error(partial(values, model), X, y)

@@ -18,13 +18,18 @@ def exponent_fit(fit: Exponents, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax)
     ranks = np.arange(1, len(fit.spectrum) + 1)
     curves = {
-        rf"eigenvalue $s_j$: $\beta = {fit.beta:.3g}$": fit.spectrum,
-        rf"target's power from mode $j$ on: $r = {fit.r:.3g}$": fit.remaining,
+        "eigenvalue $s_j$: " + _exponent(r"\beta", fit.beta): fit.spectrum,
+        "target's power from mode $j$ on: " + _exponent("r", fit.r): fit.remaining,
     }
     for (label, values), colour in zip(curves.items(), style.colours(2), strict=True):
         ax.loglog(ranks, values, ".", color=colour, markersize=4, label=label)
     lines = ax.plot(fit.ranks, fit.lines.T, "--", color="black", linewidth=1)
-    lines[0].set_label(r"fits: $j^{-\beta}$ and $j^{-2 \beta r}$")
+    if not np.isnan(fit.lines).all():
+        lines[0].set_label(r"fits: $j^{-\beta}$ and $j^{-2 \beta r}$")
     ax.set(xlabel="rank $j$", ylabel="value")
     ax.legend(**style.LEGEND)
     return ax
+
+
+def _exponent(symbol: str, value: float) -> str:
+    return "no power law" if np.isnan(value) else f"${symbol} = {value:.3g}$"

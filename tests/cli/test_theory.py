@@ -122,10 +122,10 @@ def test_kernel_runs_on_a_table(command):
     ("task", "axes"), [("predict", "--n 4 --T 30,100,1000"), ("optimize", "--n 3 --T 10,100")]
 )
 def test_kernel_predicts_from_the_estimated_problem(command, monkeypatch, task, axes):
-    def estimate(data, kernel, sigma):
+    def estimate(data, kernel, sigma, rows):
         return jc.Problem.isotropic(20, sigma)
 
-    fit = SimpleNamespace(ranks=(1, 9), beta=1.5, r=0.25)
+    fit = SimpleNamespace(ranks=(1, 9), beta=1.5, r=0.25, reason="")
     monkeypatch.setattr(jc.Problem, "exponents", fit, raising=False)
     monkeypatch.setattr(jc.kernels, "estimate_problem", estimate)
     np.save("data.npy", np.eye(9))

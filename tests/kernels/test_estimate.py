@@ -2,17 +2,19 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.datasets import load_diabetes
 
 import jaxcollapse as jc
 from jaxcollapse.datasets import from_arrays
 from jaxcollapse.kernels import RBF, Linear, Polynomial, estimate_problem, fit_exponents, simulate
 from jaxcollapse.theory.equivalent.calibration import clean_curves
-from jaxcollapse.theory.equivalent.held_out import Modes
+from jaxcollapse.theory.equivalent.held_out import Sample
 from tests.kernels.reference import DIGITS, SMALL
 
 LAMS = np.geomspace(0.03, 3, 13)
 
 
+@pytest.mark.slow
 def test_the_prediction_follows_the_simulation_for_a_polynomial_kernel():
     kernel, chain = Polynomial(0.01, 5), jc.Chain(100, 1.0, 0.01)
     result = simulate(DIGITS, kernel, chain, 1.0, n=[0, 2], T=[30, 100], lam=LAMS, seeds=128)
@@ -25,7 +27,7 @@ def test_a_linear_kernel_recovers_least_squares_and_what_it_cannot_express(x64):
     rng = np.random.default_rng(0)
     scales = np.array([3, 2, 1, 1, 0.5, 0.1])
     X = rng.normal(size=(1280, 6)) * scales
-    data = from_arrays(X, X.sum(1) + 0.5 * rng.normal(size=1280))
+    data = from_arrays(X, X.sum(1) + 0.5 * rng.normal(size=1280), scaling="none")
     problem = estimate_problem(data, Linear(), sigma=1.0)
     np.testing.assert_allclose(problem.spectrum[:6], scales**2, rtol=0.3)
     assert problem.null_risk == pytest.approx(np.mean(data.y**2), rel=0.05)
@@ -37,7 +39,7 @@ def test_a_linear_kernel_recovers_least_squares_and_what_it_cannot_express(x64):
 def test_the_calibration_uses_the_formulas_of_the_theory(x64):
     problem = jc.Problem.power_law(50, 1.5, 0.3, sigma=1.0)
     T, lam = np.array([10.0, 50, 500]), np.array([1e-6, 1e-3, 1])
-    modes = Modes(problem.spectrum, problem.spectrum * problem.w0**2)
+    modes = Sample(problem.spectrum, problem.spectrum * problem.w0**2)
     expected = jc.risk(problem, jc.Chain(9, 0), 0, T, lam)
     np.testing.assert_allclose(sum(clean_curves(modes, np.ones(50), T, lam)), expected)
 
@@ -46,7 +48,7 @@ def test_the_test_rows_are_never_read():
     other = jc.datasets.Data(SMALL.X, SMALL.y, -SMALL.X_test, SMALL.y_test + 5)
     one, two = (estimate_problem(data, RBF(), 1.0, rows=64) for data in (SMALL, other))
     np.testing.assert_array_equal(one.w0, two.w0)
-    assert one.exponents.ranks == (2, 16)
+    assert one.exponents.ranks == (3, 26)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +72,29 @@ def test_degenerate_data_keeps_the_risk_of_predicting_zero(X, y):
 def test_exponents_of_an_exact_power_law(beta, r):
     found = fit_exponents(jc.Problem.power_law(100_000, beta, r, 1.0), (30, 200))
     assert (found.beta, found.r) == (pytest.approx(beta), pytest.approx(r, rel=0.04))
+
+
+def test_exponents_need_no_ranks():
+    found = fit_exponents(jc.Problem.power_law(5000, 2, 0.75, 1.0))
+    assert (found.beta, found.r) == (pytest.approx(2), pytest.approx(0.75, rel=0.02))
+    assert not found.reason
+
+
+@pytest.mark.parametrize(
+    "spectrum",
+    [np.exp(-np.arange(1000) / 50), np.repeat([1, 1e-3], [30, 970]), np.array([3.0, 2, 1])],
+    ids=["exponential", "two levels", "three modes"],
+)
+def test_a_spectrum_that_is_no_power_law_has_no_exponents(spectrum):
+    found = fit_exponents(jc.Problem(spectrum, np.ones(len(spectrum)), 1.0))
+    assert np.isnan([found.beta, found.r]).all()
+    assert "power law" in found.reason
+
+
+def test_a_kernel_that_isolates_every_row_has_no_exponents():
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    found = estimate_problem(from_arrays(X, y, scaling="none"), RBF(), 1.0, rows=128).exponents
+    assert np.isnan([found.beta, found.r]).all()
 
 
 @pytest.mark.parametrize(

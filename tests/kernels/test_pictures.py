@@ -30,3 +30,11 @@ def test_figure_3_freezes_the_corrected_ridge_past_T0(tmp_path, monkeypatch):
     figure = fig3.draw(results)
     assert all(any(list(line.get_xdata()) == [200, 200] for line in ax.lines) for ax in figure.axes)
     plt.close(figure)
+
+
+def test_a_curve_that_is_no_power_law_gets_no_line():
+    problem = jc.Problem(np.exp(-np.arange(500) / 10), np.ones(500), 1.0)
+    ax = jc.plots.exponent_fit(jc.kernels.fit_exponents(problem))
+    assert all(text.get_text().endswith("no power law") for text in ax.get_legend().texts)
+    assert np.isnan(ax.lines[2].get_ydata()).all()
+    plt.close(ax.figure)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.test_util import check_grads
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
@@ -14,6 +15,7 @@ from jaxcollapse.linalg import shifted_gram
 from tests.kernels.reference import DIGITS
 
 X, y, NEW = DIGITS.X[:80], DIGITS.y[:80], DIGITS.X_test[:50]
+pytestmark = pytest.mark.filterwarnings("ignore:a fit is NaN")
 LAMS = np.array([1e-6, 1e-3, 1.0])
 
 
@@ -137,3 +139,7 @@ def test_traced_bad_input_is_nan(x64):
 def test_bad_input_is_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_the_rbf_kernel_has_derivatives_in_its_rows(x64):
+    check_grads(jax.jit(lambda A, B: RBF(0.3)(A, B)), (X[:3, 20:24], X[2:6, 20:24]), order=2)

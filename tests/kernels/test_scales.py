@@ -8,7 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import jaxcollapse as jc
 from jaxcollapse.kernels import RBF, Linear, Polynomial, fit, mean_squared_error, predict
+
+pytestmark = pytest.mark.filterwarnings("ignore:a fit is NaN")
 
 ROWS = 20
 LAMS = np.array([0, 1e-9, 1e-3, 10])
@@ -54,7 +57,24 @@ def test_a_unix_time_does_not_hide_a_small_column(precision):
 
 
 def test_a_function_cannot_see_that_column_and_says_so(x64):
-    assert np.isnan(predict(fit(dot, UNIX_TIME, SIGNS, LAMS), UNIX_TIME)).all()
+    with pytest.warns(RuntimeWarning, match="lost in rounding: standardise the columns"):
+        model = fit(dot, UNIX_TIME, SIGNS, LAMS)
+    assert np.isnan(predict(model, UNIX_TIME)).all()
+
+
+@pytest.mark.slow
+def test_a_simulation_keeps_that_column_through_its_generators():
+    data = jc.datasets.Data(UNIX_TIME, SIGNS, UNIX_TIME, SIGNS)
+    chain = jc.Chain(ROWS, 0.0, 1e-3)
+    with pytest.warns(RuntimeWarning, match="theory is NaN"):  # its Gram matrix has lost the column
+        result = jc.kernels.simulate(data, Linear(), chain, 0.0, [0, 1], ROWS, 1e-3, seeds=1)
+    np.testing.assert_allclose(result["risk_mean"].squeeze(), [1e-6, 4e-6], rtol=0.01)
+    assert result["theory"].isnull().all()
+
+
+def test_the_rounding_of_a_repeated_column_is_not_fitted(x64):
+    X = np.random.default_rng(0).normal(size=(16, 2))[:, [0, 0]] * [1e8, 2e8]
+    assert not (errors("cubic", X[:8] + np.array([1e9, 2e9]), SIGNS[:8], X[8:]) > 0.01).any()
 
 
 @pytest.mark.parametrize(

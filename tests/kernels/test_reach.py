@@ -1,0 +1,108 @@
+"""A prediction is close to the literal process, or it is withheld with the reason."""
+
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+from sklearn.datasets import load_wine
+from sklearn.metrics.pairwise import rbf_kernel
+
+import jaxcollapse as jc
+from benchmarks import kernel_tables
+from jaxcollapse.datasets import from_arrays
+from jaxcollapse.kernels import RBF, estimate_problem
+
+_X = np.random.default_rng(0).normal(size=(150, 3))
+SMOOTH = from_arrays(_X, np.sin(_X[:, 0]) + _X[:, 1] * _X[:, 2] / 2)
+WINE = from_arrays(*load_wine(return_X_y=True))
+
+
+@pytest.fixture(scope="module")
+def smooth():
+    return estimate_problem(SMOOTH, RBF(), 0.1)
+
+
+def literal(data, chain, n, T, lams, sigma, seeds):
+    """The mean risk over splits for each λ, in NumPy."""
+    rng, y = np.random.default_rng(0), np.r_[data.y, data.y_test]
+    gram, risks = rbf_kernel(np.r_[data.X, data.X_test]), []
+
+    def fitted(pool, teacher, size, noise, ridges):
+        rows = rng.choice(pool, size, replace=False)
+        systems = gram[np.ix_(rows, rows)] + size * np.reshape(ridges, (-1, 1, 1)) * np.eye(size)
+        labels = teacher[rows] + noise * rng.normal(size=size)
+        return np.linalg.solve(systems, labels[:, None])[..., 0] @ gram[rows]
+
+    for _ in range(seeds):
+        (pool, test), teacher = np.split(rng.permutation(len(y)), [len(data.y)]), y
+        for _ in range(n):
+            (teacher,) = fitted(pool, teacher, int(chain.T0), chain.sigma0, chain.lam0)
+        risks.append(((fitted(pool, teacher, T, sigma, lams) - y)[:, test] ** 2).mean(1))
+    return np.mean(risks, 0)
+
+
+@pytest.mark.parametrize("n", [0, 1])
+def test_a_small_ridge_on_few_features_is_withheld_and_the_best_is_not(x64, smooth, n):
+    chain, lams = jc.Chain(60, 0.2, 1e-3), np.geomspace(1e-8, 1, 9)
+    simulated = literal(SMOOTH, chain, n, 80, lams, 0.1, seeds=200)
+    errors = abs(np.asarray(jc.risk(smooth.unchecked, chain, n, 80, lams)) / simulated - 1)
+    verdict = smooth.verdict(chain, n, 80, lams)
+    assert errors[0] > 0.5
+    assert errors[verdict.trusted].max() < 0.25
+    assert verdict.trusted[simulated.argmin()]
+    assert "larger lam)" in verdict.reason
+
+
+def test_generators_beyond_reach_spoil_the_generations_after_them(x64, smooth):
+    chain = jc.Chain(60, 0.2, [1e-3, 0.0, 1e-3], shared_design=True)
+    verdict = smooth.verdict(chain, [0, 1, 2, 3], 80, 1e-2)
+    assert verdict.trusted.tolist() == [True, True, False, False]
+    assert "in 2, the generators' fits" in verdict.reason
+
+
+@pytest.mark.slow
+def test_a_long_chain_that_redraws_a_small_pool_is_withheld(x64):
+    problem, chain = estimate_problem(WINE, RBF(), 0.0), jc.Chain(120, 0.0, 1e-3)
+    n, lams = np.array([[1], [20]]), np.array([1e-3])
+    simulated = [literal(WINE, chain, m, 60, lams, 0.0, seeds=60) for m in n.ravel()]
+    errors = abs(jc.risk(problem.unchecked, chain, n, 60, lams) / np.array(simulated) - 1)
+    verdict = problem.verdict(chain, n, 60, lams)
+    assert errors[0] < 0.15 < 0.25 < errors[1]
+    assert verdict.trusted.ravel().tolist() == [True, False]
+    assert "same rows" in verdict.reason
+
+
+def test_sizes_far_past_the_measured_ones_need_a_ridge(smooth):
+    verdict = smooth.verdict(jc.Chain(60, 0.2), 0, 1e6, [0, 1e-2])
+    assert verdict.trusted.tolist() == [False, True]
+
+
+def test_a_run_warns_once_of_the_cells_that_it_withholds():
+    with pytest.warns(RuntimeWarning, match="NaN in 1 of 2 cells") as caught:
+        result = jc.simulate(SMOOTH, jc.Chain(60, 0.2), 0, 80, [1e-8, 1e-2], seeds=1, sigma=0.1)
+    assert sum("theory" in str(warning.message) for warning in caught) == 1
+    assert result["theory"].isnull().values.ravel().tolist() == [True, False]
+
+
+def test_only_a_tpu_needs_its_host():
+    with mock.patch.object(jax, "local_devices", side_effect=RuntimeError("Unknown backend cpu")):
+        with mock.patch.object(jax, "default_backend", return_value="gpu"):
+            problem = estimate_problem(SMOOTH, RBF(), 0.1, rows=32)
+        assert problem.null_risk == pytest.approx(np.var(SMOOTH.y), rel=0.25)
+        with (
+            mock.patch.object(jax, "default_backend", return_value="tpu"),
+            pytest.raises(ValueError, match="add cpu to JAX_PLATFORMS"),
+        ):
+            estimate_problem(SMOOTH, RBF(), 0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("noises", kernel_tables.NOISES.values(), ids=kernel_tables.NOISES)
+@pytest.mark.parametrize("name", ["iris", "wine"])
+def test_the_benchmark_holds_on_small_real_tables(x64, name, noises):
+    data = next(data for table, data in kernel_tables.tables() if table == name)
+    found = kernel_tables.score(data, RBF(), noises, seeds=200)
+    assert (found.wrong, found.finite_near) == (0, 1)
+    assert found.median_near < 0.05
+    assert found.cost < 0.03
