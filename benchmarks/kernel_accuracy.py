@@ -83,7 +83,7 @@ def report(case: Case, seeds: int) -> None:
     print(f"\n{name}: {problem.exponents}")
     for label, predicted in predictions.items():
         errors = abs(np.asarray(predicted) / mean[..., grid] - 1)[near]
-        print(f"  {label}: median error {np.median(errors):.1%}, worst {errors.max():.1%}")
+        print(f"  {label}: median error {np.nanmedian(errors):.1%}, worst {np.nanmax(errors):.1%}")
     cost = mean[own, :, len(RIDGES) + own] / mean.min(-1) - 1
     print(f"  the recommended λ costs at most {cost.max():.1%}")
     print(
@@ -100,6 +100,7 @@ def against_reference(result: xr.Dataset, means: Any, errors: Any) -> None:
     for T, *row in zip(cells["T"].values, mean, stderr, gaps, strict=True):
         figures = (f"{m:.4f} ± {e:.4f} ({z:+.1f} s.e.)" for m, e, z in zip(*row, strict=True))
         print(f"  T = {T}, beside the reference: {', '.join(figures)}")
+        print(f"    predicted: {cells['theory'].sel(T=T).values.round(3)}")
 
 
 def cause(mnist: jc.datasets.Data) -> None:
