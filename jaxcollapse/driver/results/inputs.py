@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ...core import Stage
 from ...core.features import name_of
 from ...core.frozen import once
 from ...sampling.job import Job
-from ...sources import Data, DataSource, Problem
+from ...sources import Data, DataSource, Problem, ProblemSource
+from ...workflows import Workflow
 from . import record
 
 PARTS = "synthetic", "verifier", "estimator"
@@ -18,7 +20,21 @@ PARTS = "synthetic", "verifier", "estimator"
 
 def of(problem: Problem | Data, job: Job) -> xr.Dataset:
     """Two runs with the same inputs, grid, key and precision are the same run."""
-    source, stage, chain = job.source, job.stage, job.workflow
+    recorded = of_setting(problem, job.source, job.stage, job.workflow)
+    if isinstance(job.source, ProblemSource):
+        recorded.attrs |= {
+            "method": "literal" if job.literal else "auto",
+            "features": name_of(job.source.law),
+            "average": int(job.average),
+            "route": job.route,
+        }
+    return recorded
+
+
+def of_setting(
+    problem: Problem | Data, source: ProblemSource | DataSource, stage: Stage, chain: Workflow
+) -> xr.Dataset:
+    """The part of that which a prediction has too."""
     if getattr(chain, "estimator", None) is stage.estimator:  # it was only inherited
         chain = record.without_estimator(chain)
     attrs: dict[str, Any] = {
@@ -38,13 +54,7 @@ def of(problem: Problem | Data, job: Job) -> xr.Dataset:
             del parts["estimator"]
     else:
         variables = {name: ("mode", getattr(source.problem, name)) for name in ("spectrum", "w0")}
-        attrs |= {
-            "model": "linear",
-            "method": "literal" if job.literal else "auto",
-            "features": name_of(source.law),
-            "average": int(job.average),
-            "route": job.route,
-        }
+        attrs["model"] = "linear"
         if stage.estimator.is_ridge:
             del parts["estimator"]
     return xr.Dataset(variables, attrs=attrs | {k: record.describe(v) for k, v in parts.items()})

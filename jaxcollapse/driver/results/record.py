@@ -20,6 +20,10 @@ _ESTIMATORS = Ridge, Projection, KernelRidge, Network, Sampled
 _KNOWN: dict[str, type] = {kind.__name__: kind for kind in _WORKFLOWS + _PARTS + _ESTIMATORS}
 
 
+class OwnClassError(ValueError):
+    """A saved run names a class that only its user can supply."""
+
+
 def describe(module: object) -> str:
     """JSON with the class under ``type``, and every field that is set under its own name."""
     return json.dumps(module, default=_plain, sort_keys=True)
@@ -51,7 +55,7 @@ def restore(text: str, argument: str = "chain") -> Any:
         if (name := fields.pop("type", None)) is None:
             return fields
         if name not in _KNOWN or "model" in fields:
-            raise ValueError(f"this run used your own class, {name}: pass it as {argument}")
+            raise OwnClassError(f"this run used your own class, {name}: pass it as {argument}")
         return _KNOWN[name](**fields)
 
     return json.loads(text, object_hook=build)
