@@ -1,6 +1,7 @@
 """The true distribution: equation (2)."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -10,6 +11,23 @@ from ..core.numerics import Values, is_traced
 from .covariance import eigenbasis
 
 LARGEST_D = 10**8
+
+
+class Family(NamedTuple):
+    """A named constructor of ``Problem``, and its arguments other than σ."""
+
+    name: str
+    settings: dict[str, float]
+
+    def problem(self, sigma: Any, **changes: float) -> "Problem":
+        """The member with these settings."""
+        make: Any = {"isotropic": Problem.isotropic, "power_law": Problem.power_law}[self.name]
+        settings = self.settings | changes
+        if np.isnan(settings.get("r", 0)):
+            if settings["beta"]:
+                raise ValueError("problem has beta = 0, which hides its r: give it another beta")
+            settings["r"] = 0
+        return make(sigma=sigma, **settings)
 
 
 class Problem(eqx.Module):
@@ -62,6 +80,29 @@ class Problem(eqx.Module):
     def d(self) -> int:
         """The number of features."""
         return self.spectrum.shape[-1]
+
+    @property
+    def family(self) -> Family | None:
+        """The named problem that this is, if any. One feature is too few to tell.
+
+        It is read off the second mode, so a problem that was loaded or edited is judged rightly.
+        At β = 0 it shows nothing of r, which is then NaN.
+        """
+        if self.d < 2 or is_traced(self) or not (0 < self.spectrum[1] <= 1 and self.w0[1] > 0):
+            return None
+        beta, delta = -float(np.log2(self.spectrum[1])), -2 * float(np.log2(self.w0[1]))
+        r = ((delta - 1) / beta + 1) / 2 if beta else np.nan
+        exponents = {"beta": abs(round(beta, 13)), "r": abs(round(r, 13))}
+        for family in (
+            Family("isotropic", {"d": self.d}),
+            Family("power_law", {"d": self.d} | exponents),
+        ):
+            with np.errstate(over="ignore"), suppress(ValueError):  # its weights may overflow
+                member = family.problem(self.sigma)
+                pairs = (member.spectrum, self.spectrum), (member.w0, self.w0)
+                if all(np.allclose(*pair, rtol=1e-10, atol=0) for pair in pairs):
+                    return family
+        return None
 
     @property
     def rank(self) -> Values:

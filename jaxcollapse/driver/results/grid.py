@@ -5,10 +5,31 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from ...core import Schedule, checks
 
 CELL = ("n", "T", "lam")
+
+
+@dataclass(frozen=True)
+class Axes:
+    """The dimensions of a result's cells, in order, and their coordinates."""
+
+    sizes: dict[str, int]
+    coords: dict[str, Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes.values())
+
+    def label(self, cells: ArrayLike) -> xr.Variable:
+        """A variable from its values in the order of the cells, whatever their shape."""
+        return xr.Variable(tuple(self.sizes), np.reshape(cells, self.shape))
+
+    def dataset(self, inputs: xr.Dataset, **variables: Any) -> xr.Dataset:
+        """These variables, beside the variables and attributes that name their run."""
+        return indexed(xr.Dataset(dict(inputs.variables) | variables, self.coords, inputs.attrs))
 
 
 @dataclass(frozen=True)
@@ -54,8 +75,12 @@ class Grid:
         ridge = ("T", "lam"), np.array(self.ridge)
         return {"n": self.n, "T": self.T, "ridge": ridge, **self.labels}
 
+    @property
+    def axes(self) -> Axes:
+        return Axes(dict(zip(CELL, self.shape, strict=True)), self.coords())
+
     def dataset(self) -> xr.Dataset:
-        return indexed(xr.Dataset(coords=self.coords()))
+        return self.axes.dataset(xr.Dataset())
 
 
 def indexed(result: xr.Dataset) -> xr.Dataset:
