@@ -16,6 +16,8 @@ from .driver import TooLargeError as TooLargeError
 from .driver import connect as connect
 from .driver import load as load
 from .driver import optimal_lambda_mc as optimal_lambda_mc
+from .driver import optimum as optimum
+from .driver import predict as predict
 from .driver import rerun as rerun
 from .driver import save as save
 from .driver import simulate as simulate

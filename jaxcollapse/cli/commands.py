@@ -114,12 +114,12 @@ def optimize(
     While lam is optimised, --lam or --ell is a choice to compare with the optimum.
     """
     with invocation():
-        from . import optima, setting
+        from . import setting, theory
 
         if "weight" in (search.over or "") and generators.workflow.lower() == "blend":
             generators = generators._replace(weight=generators.weight or [0.5])
         case = setting.linear(linear, generators, downstream)
-        optima.optimize(case, output, search, seeds, sampler)
+        theory.optimize(case, output, search, seeds, sampler)
 
 
 @_command

@@ -29,7 +29,9 @@ _NAMED = "chain", "sigma", "real_fraction", "kernel", "data_sha256", "key", "que
 def stamp(run: xr.Dataset) -> str:
     """A mark of the question that a run answers, however many seeds it has."""
     words = [str(run.attrs.get(name)) for name in _NAMED] + [run.attrs.get("features", "gaussian")]
-    names = ["n", "T", "spectrum", "w0"] + ["ridge"] * ("question" not in run.attrs)
+    names = ["n", "T", "spectrum", "w0"]
+    if "question" not in run.attrs:  # an optimum's ridges are only those of its curves
+        names.append("ridge")
     arrays = [np.asarray(run[name], "<f8").tobytes() for name in names if name in run]
     return stamp_of(repr(words).encode(), *arrays)
 

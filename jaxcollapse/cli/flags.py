@@ -191,8 +191,16 @@ def unset(group: Any) -> Any:
 
 
 def spelled(name: str) -> str:
-    """A parameter's name as a flag."""
-    return "--" + name.replace("_", "-")
+    """A parameter's name as a flag. The generators' settings end in 0."""
+    if name.startswith("chain."):
+        name = name.removeprefix("chain.") + "0"
+    return "--" + name.replace("_", "-").replace(".", "-")
+
+
+def setting_of(word: str) -> str:
+    """The library's name for a setting that is spelled as its flag is."""
+    name = word.strip().replace("-", "_")
+    return "chain.real_fraction" if name == "real_fraction0" else name
 
 
 def refuse(names: Any, reason: str) -> None:

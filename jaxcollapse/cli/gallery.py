@@ -9,7 +9,8 @@ from ..core import checks
 from ..driver.execution import cluster
 from ..driver.experiment import Options
 from ..driver.results import storage
-from . import files, table, theory
+from ..driver.results.layout import OWN_VERSIONS
+from . import files, table
 from .invocation import note, together
 
 FIGURES = "fig3", "fig1", "fig2", "remedies"  # in running order: only the first can lack its data
@@ -29,7 +30,7 @@ def reproduce(
         module = import_module(f"..figures.{name}", __package__)
         if cluster.is_first():
             note(module.__doc__.splitlines()[0] if module.__doc__ else name)
-        results = module.compute(*[mnist] * (name == "fig3"), **options)
+        results = module.compute(mnist, **options) if name == "fig3" else module.compute(**options)
         if cluster.is_first():
             _write(module, results, folder / name, marks[name])
 
@@ -72,7 +73,7 @@ def _is_export(path: Path) -> bool:
 def _write(module: Any, results: dict[str, Any], stem: Path, mark: str) -> None:
     for panel, result in results.items():
         path = stem.with_name(f"{stem.name}-{panel}.nc")
-        result = result.assign_attrs(theory.versions() | result.attrs, figure=mark)
+        result = result.assign_attrs(OWN_VERSIONS | result.attrs, figure=mark)
         storage.save(result, path, overwrite=True)
         storage.write_bytes(table.as_csv(table.rows(result)), path.with_suffix(".csv"), True)
     pictures = stem.with_suffix(".png"), stem.with_suffix(".pdf")

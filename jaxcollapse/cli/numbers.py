@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
 from typer import BadParameter
@@ -57,6 +58,12 @@ def interval(text: str) -> tuple[str, tuple[float, float]]:
     if not (match := re.fullmatch(r"([^=]+)=([^:]+):([^:]+)", text)):
         raise BadParameter(f"{text!r} is not NAME=LOW:HIGH, such as sigma0=0:1")
     return match[1].strip(), (number(match[2]), number(match[3]))
+
+
+def listed(values: Sequence[float], most: int) -> str:
+    """The first few values, for a heading or a message."""
+    shown = ", ".join(f"{value:.10g}" for value in values[:most])
+    return f"{shown}, ..." if len(values) > most else shown
 
 
 def _range(item: str) -> list[float]:

@@ -1,26 +1,24 @@
 """``simulate`` and ``kernel``."""
 
 import dataclasses
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from .. import datasets, kernels
 from ..core import checks
 from ..core.features import as_features, name_of
 from ..datasets.gram import features_as_gram
 from ..driver import simulate
-from ..driver.equivalent_problem import rows_for
-from ..driver.results import record
-from ..driver.results.inputs import checksum
-from . import files, flags, optima, setting, theory
+from ..driver.labelled.modelled import modelled, precise
+from ..estimators import KernelRidge
+from ..theory.equivalent.estimate import EstimatedProblem
+from . import files, flags, setting, theory
 from .data import data_case
 from .invocation import note, together
 from .setting import Case
 
+KERNEL_SEEDS = 10
 KERNELS: dict[str, Any] = {
     "rbf": kernels.RBF,
     "polynomial": kernels.Polynomial,
@@ -39,10 +37,7 @@ def linear(
     route: str,
 ) -> None:
     case = together(lambda: setting.linear(problem, generators, downstream))
-    features = name_of(as_features(sampler.features or "gaussian"))
-    case = dataclasses.replace(case, attrs={"features": features})
-    job = partial(simulate, case.problem, case.chain, route=route, **flags.given(sampler))
-    _run(job, case, seeds, run, output)
+    _run(case, seeds, run, output, route=route, **flags.given(sampler))
 
 
 def kernel(
@@ -57,46 +52,39 @@ def kernel(
 ) -> None:
     checks.choice("--task", task, ("simulate", "predict", "optimize"))
     function, data, case = _kernel_case(source, choice, generators, downstream)
-    attrs = {"kernel": record.describe(function), "data_sha256": checksum(data)}
-    case = dataclasses.replace(case, attrs=attrs)
+    stage = case.stage | {"estimator": KernelRidge(function)}
+    case = dataclasses.replace(case, problem=data, stage=stage)
     if task == "simulate":
         _run(
-            partial(kernels.simulate, data, function, case.chain, case.sigma),
             case,
-            seeds,
+            seeds._replace(seeds=KERNEL_SEEDS if seeds.seeds is None else seeds.seeds),
             run,
             output,
         )
         return
     flags.refuse(flags.given(run._replace(theory=not run.theory)), "needs --task simulate")
-    largest = max(case.grid.T.max(), case.chain.T0.max())
-    problem = kernels.estimate_problem(data, function, case.sigma, rows=rows_for(largest))
-    note(_exponents(problem.exponents))
-    case = dataclasses.replace(case, problem=problem)
+    with precise():
+        estimate = modelled(case.points.points[0]).problem
+    assert isinstance(estimate, EstimatedProblem)
+    note(_exponents(estimate.exponents))
     if task == "predict":
         theory.predict(case, output, seeds)
     else:
-        optima.optimize(case, output, flags.unset(flags.Search), seeds, flags.unset(flags.Sampler))
+        theory.optimize(case, output, flags.unset(flags.Search), seeds, flags.unset(flags.Sampler))
 
 
 def _run(
-    job: Callable[..., xr.Dataset],
-    case: Case,
-    seeds: flags.Seeds,
-    run: flags.Run,
-    output: flags.Output,
+    case: Case, seeds: flags.Seeds, run: flags.Run, output: flags.Output, **sampler: Any
 ) -> None:
-    together(lambda: files.require_outputs(output, case.dataset(key=seeds.key or 0), sampled=True))
-    result = job(
-        n=case.grid.n,
-        T=case.grid.T,
-        lam=case.lam,
-        real_fraction=case.real_fraction,
-        out=output.resumable,
-        overwrite=output.overwrite,
-        **flags.given(seeds),
-        **run._asdict(),
-    )
+    features = name_of(as_features(sampler.get("features", "gaussian")))
+
+    def require_outputs() -> None:
+        blank = case.dataset(key=seeds.key or 0, features=features)
+        files.require_outputs(output, blank, sampled=True)
+
+    together(require_outputs)
+    saving: dict[str, Any] = {"out": output.resumable, "overwrite": output.overwrite}
+    result = simulate(**case.arguments, **flags.given(seeds), **run._asdict(), **saving, **sampler)
     runs = f"seeds = {result.attrs['seeds']:,}, key = {result.attrs['key']}"
     files.deliver(result, output, [*case.heading(), runs], saved=True)
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from ..driver.results import storage
-from . import files, flags, picture, table
+from . import files, flags, numbers, picture, table
 
 
 def plot(
@@ -42,10 +42,11 @@ def _select(result: xr.Dataset, name: str, wanted: list[float]) -> xr.Dataset:
     if name not in result.coords:
         raise ValueError(f"this run has no {name} to select from")
     held, places = np.atleast_1d(result[name]), []
+    tolerance = 0 if held.dtype.kind == "i" else 1e-3
     for value in wanted:
-        close = np.flatnonzero(np.isclose(held, value, 1e-3 * (name in ("lam", "ell")), 0))
+        close = np.flatnonzero(np.isclose(held, value, tolerance, 0))
         if not len(close):
-            shown = [f"{x:.10g}" for x in held[:12]] + ["..."] * (len(held) > 12)
-            raise ValueError(f"this run has no {name} = {value:g}, only {', '.join(shown)}")
+            shown = numbers.listed(held.tolist(), 12)
+            raise ValueError(f"this run has no {name} = {value:g}, only {shown}")
         places.append(min(close, key=lambda i: held[i] != value and abs(held[i] - value)))
     return result.isel(dict.fromkeys(result[name].dims, np.unique(places)))

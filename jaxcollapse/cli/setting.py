@@ -1,8 +1,7 @@
 """From flags to the library's objects."""
 
-import dataclasses
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ import xarray as xr
 from .. import datasets
 from ..core import Schedule, checks
 from ..driver.execution import memory
-from ..driver.results import record
-from ..driver.results.grid import Grid
-from ..sources import Problem
-from ..workflows import Accumulate, Blend, Chain
-from . import flags
+from ..driver.sweeps import Sweep
+from ..sources import Data, Problem
+from ..workflows import Accumulate, Blend, Chain, StagedWorkflow
+from . import flags, numbers
 
 WORKFLOWS = {
     "chain": (Chain, "real_fraction0"),
@@ -31,49 +29,51 @@ class Case:
     """What a command is asked about.
 
     Attributes:
-        problem: None for a kernel simulation.
-        lam: as ``simulate`` takes it; ``lam_given`` is false if it is only the default.
-        subject: the problem in words, and ``attrs`` what else identifies it in a file.
+        problem: a ``Problem`` or a data set, and ``subject`` the same in words.
+        axes: ``n``, ``T`` and ``lam``; ``lam_given`` is false if that is only the default.
+        stage: the keywords of the downstream stage.
         notes: what was done to the user's data.
     """
 
-    problem: Any
-    chain: Any
-    grid: Grid
-    lam: Any
+    problem: Problem | Data | None
+    chain: StagedWorkflow
+    axes: dict[str, Any]
     lam_given: bool
     sigma: float
-    real_fraction: float
+    stage: dict[str, Any]
     subject: str
-    attrs: dict[str, Any] = dataclasses.field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those that ``simulate``, ``predict`` and ``optimum`` share."""
+        noise = {} if isinstance(self.problem, Problem) else {"sigma": self.sigma}
+        return {"problem": self.problem, "chain": self.chain, **self.axes, **self.stage, **noise}
+
+    @cached_property
+    def points(self) -> Sweep:
+        return Sweep.of(**self.arguments)
 
     def dataset(self, **attrs: Any) -> xr.Dataset:
         """The axes and the inputs, laid out as in a saved run."""
-        inputs = {}
-        if self.problem is not None:
-            inputs = {name: ("mode", getattr(self.problem, name)) for name in ("spectrum", "w0")}
-        shared = {"sigma": self.sigma, "real_fraction": self.real_fraction}
-        described = {"chain": record.describe(self.chain)} | shared | self.attrs
-        return self.grid.dataset().assign(inputs).assign_attrs(described | attrs)
+        return self.points.axes.dataset(self.points.recorded()).assign_attrs(attrs)
 
     def heading(self, *left_out: str) -> list[str]:
         """The settings, defaults included, to print above a table."""
-        chain, real = self.chain, f", real-fraction = {self.real_fraction:g}"
-        names = {"real_fraction0" if k == "real_fraction" else k: k for k in chain.rules}
+        chain, first = self.chain, f"{self.subject}, sigma = {self.sigma:g}"
+        if real := self.stage["real_fraction"]:
+            first += f", real-fraction = {real:g}"
+        names = {"chain.real_fraction" if k == "real_fraction" else k: k for k in chain.rules}
         words = [
-            f"{flags.spelled(flag)[2:]} = {_schedule(getattr(chain, name))}"
-            for flag, name in names.items()
-            if flag not in left_out and (flag != "real_fraction0" or chain.real_fraction.any())
+            f"{flags.spelled(name)[2:]} = {_schedule(getattr(chain, field))}"
+            for name, field in names.items()
+            if name not in left_out and (field != "real_fraction" or getattr(chain, field).any())
         ]
-        words += ["shared design"] * chain.shared_design
-        if getattr(chain, "subsample", None):
-            words.append(f"subsample = {chain.subsample}")
-        return [
-            f"{self.subject}, sigma = {self.sigma:g}" + real * bool(self.real_fraction),
-            f"{type(chain).__name__.lower()}: {', '.join(words)}",
-            *self.notes,
-        ]
+        if chain.shared_design:
+            words.append("shared design")
+        if subsample := getattr(chain, "subsample", None):
+            words.append(f"subsample = {subsample}")
+        return [first, f"{type(chain).__name__.lower()}: {', '.join(words)}", *self.notes]
 
 
 def linear(given: flags.Linear, generators: flags.Generators, down: flags.Downstream) -> Case:
@@ -98,15 +98,16 @@ def case(
     )
     needed = ROW_BYTES * len(n) * len(T) * len(ridges)
     memory.require(needed, memory.free_on_host(), "the table", "ask for fewer n, T or lam")
-    lam = Schedule(ridges) if down.ell else ridges
-    grid = Grid.of(n, T, lam)
+    axes = {"n": n, "T": T, "lam": Schedule(ridges) if down.ell else ridges}
     sigma0 = generators.sigma0 or [SIGMA0 * spread]
     chain = _workflow(generators._replace(T0=generators.T0 or [600], sigma0=sigma0))
-    chain.check(int(grid.n.max()))
+    chain.check(int(checks.generation("n", n).max()))
     sigma = SIGMA * spread if down.sigma is None else down.sigma
     sigma = float(checks.non_negative("sigma", sigma))
     real = float(checks.fraction("--real-fraction", down.real_fraction))
-    return Case(problem, chain, grid, lam, bool(down.lam or down.ell), sigma, real, subject)
+    return Case(
+        problem, chain, axes, bool(down.lam or down.ell), sigma, {"real_fraction": real}, subject
+    )
 
 
 def _problem(given: flags.Linear, sigma: float) -> tuple[Problem, str]:
@@ -134,7 +135,9 @@ def _problem(given: flags.Linear, sigma: float) -> tuple[Problem, str]:
     else:
         r = 0.375 if given.r is None else given.r
         problem = Problem.power_law(d, given.beta, r, sigma)
-        kind = f"power law, beta = {given.beta:g}" + f", r = {r:g}" * (w0 is None)
+        kind = f"power law, beta = {given.beta:g}"
+        if w0 is None:
+            kind += f", r = {r:g}"
     if w0 is None:
         return problem, kind
     if len(w0) != d:
@@ -159,5 +162,4 @@ def _workflow(generators: flags.Generators) -> Any:
 def _schedule(setting: np.ndarray) -> str:
     if not setting.ndim:
         return f"{setting:g}"
-    shown = [f"{value:g}" for value in setting[:6]] + ["..."] * (len(setting) > 6)
-    return f"({', '.join(shown)}) by generation"
+    return f"({numbers.listed(setting.tolist(), 6)}) by generation"

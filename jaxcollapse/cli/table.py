@@ -15,6 +15,7 @@ from rich.text import Text
 
 from ..driver.results import tidy
 from ..driver.results.tidy import as_csv as as_csv
+from . import flags
 
 MOST_ROWS = 500  # beyond this, the terminal gets both ends
 
@@ -23,7 +24,10 @@ def rows(result: xr.Dataset) -> pd.DataFrame:
     """A result's tidy rows, under the names that the command prints."""
     table = tidy.rows(result)
     if "question" in result.attrs:
-        return table.rename(columns={"lam_star": "lam", "risk_star": "risk"})
+        if "converged" in table and table["converged"].all():
+            table = table.drop(columns="converged")
+        found = {k: flags.spelled(k)[2:].replace("-", "_") for k in table if k in result.data_vars}
+        return table.rename(columns=found | {"lam_star": "lam", "risk_star": "risk"})
     return table if "risk_mean" in result else table.rename(columns={"theory": "risk"})
 
 
@@ -58,7 +62,8 @@ def show(
         for row in part.to_dict("records"):
             grid.add_row(*(Text(_cell(value, name)) for name, value in row.items()))
     console = Console(width=10_000, highlight=False, markup=False, emoji=False)  # never cut a digit
-    console.print("\n".join([*heading, ""]), end="\n" * bool(heading))
+    if heading:
+        console.print("\n".join([*heading, ""]))
     console.print(grid)
     if long:
         console.print(f"40 of {len(table):,} rows: --json and --out give them all")

@@ -2,6 +2,8 @@
 
 from .execution.cluster import connect
 from .execution.memory import TooLargeError
+from .labelled.optima import optimum
+from .labelled.prediction import predict
 from .repeat import rerun
 from .results.storage import load, save, to_csv
 from .simulated_optimum import optimal_lambda_mc
@@ -12,6 +14,8 @@ __all__ = [
     "connect",
     "load",
     "optimal_lambda_mc",
+    "optimum",
+    "predict",
     "rerun",
     "save",
     "simulate",

@@ -1,13 +1,11 @@
 """From a data set and a kernel to a ``Problem``, in float64 whatever JAX's flag."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import jax
 import numpy as np
-import xarray as xr
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
@@ -17,10 +15,7 @@ from ..estimators.kernel_functions import AnyKernel, Custom, Kernel, as_kernel
 from ..estimators.kernel_ridge import rank_bound
 from ..sources import Data
 from ..theory.equivalent.estimate import LEAST_ROWS, EstimatedProblem, problem_from_gram
-from ..workflows import StagedWorkflow, Workflow
-from .prediction import predicted
-from .results import record
-from .results.grid import CELL, Grid
+from .results import inputs, record
 
 ROWS = 2048
 MOST_ROWS = 16384  # a Gram matrix of 2 GB
@@ -79,52 +74,15 @@ def estimate_problem(
         )
 
 
-def rows_for(largest: int) -> int:
-    """The rows that an estimate needs in order to measure fits of this size."""
-    return int(np.clip(2 * largest, ROWS, MOST_ROWS // 2))
-
-
-def predicted_risk(
-    data: Data,
-    kernel: AnyKernel,
-    sigma: ArrayLike,
-    checksum: str,
-    chain: Workflow,
-    grid: Grid,
-    real_fraction: ArrayLike,
-    largest: int,
-) -> xr.DataArray | None:
-    """The prediction over a grid whose fits have up to ``largest`` rows, if the chain has one.
-
-    Where the estimate cannot vouch for it, it is NaN. A warning and an attribute then say why.
-    """
-    if not isinstance(chain, StagedWorkflow):
-        return None
-    try:
-        problem = _remembered(data, as_kernel(kernel), checksum, rows_for(largest))
-    except ValueError as error:
-        return _explained(np.full(grid.shape, np.nan), f"the run has no prediction: {error}")
-    problem = dataclasses.replace(problem, sigma=sigma)
-    risks = predicted(problem.unchecked, chain, grid, real_fraction)
-    if risks is None:
-        return None
-    verdict = problem.verdict(chain, grid.n[:, None, None], grid.T[:, None], grid.ridge)
-    return _explained(np.where(verdict.trusted, risks, np.nan), verdict.reason)
-
-
-def _explained(risks: np.ndarray, reason: str) -> xr.DataArray:
-    if reason:
-        warnings.warn(reason, RuntimeWarning, stacklevel=2)
-    return xr.DataArray(risks, dims=CELL, attrs={"theory_reason": reason} if reason else {})
-
-
-def _remembered(data: Data, kernel: Kernel, checksum: str, rows: int) -> EstimatedProblem:
-    name = checksum, data.resplit, record.describe(kernel), rows
+def problem_for(data: Data, kernel: AnyKernel, sigma: ArrayLike, largest: int) -> EstimatedProblem:
+    """The estimate from enough rows to measure fits of ``largest`` rows. The last few are kept."""
+    kernel, rows = as_kernel(kernel), int(np.clip(2 * largest, ROWS, MOST_ROWS // 2))
+    name = inputs.checksum(data), data.resplit, record.describe(kernel), rows
     if name not in _estimates or isinstance(kernel, Custom):  # which is known by its name alone
         if len(_estimates) > 8:
             _estimates.clear()
         _estimates[name] = estimate_problem(data, kernel, 0.0, rows=rows)
-    return _estimates[name]
+    return dataclasses.replace(_estimates[name], sigma=sigma)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """``simulate``: Monte Carlo for any source, workflow and estimator."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Unpack
 
@@ -13,20 +12,19 @@ from ..core.checks import Key, Numbers
 from ..core.estimator import AnyEstimator
 from ..core.features import as_features
 from ..core.numerics import is_traced
-from ..estimators import Ridge
 from ..estimators.foreign import as_estimator
 from ..sampling.choose import choose
 from ..sampling.job import ROUTES, Job, as_source, generations, last_stage
 from ..sampling.tails import tails
-from ..sources import Data, Problem, ProblemSource
+from ..sources import Data, Problem
 from ..workflows import Workflow
-from .equivalent_problem import predicted_risk
 from .experiment import Experiment, Options, RunOptions
-from .prediction import predicted
-from .results import inputs, record
+from .labelled.prediction import beside_simulation
+from .results import baseline, inputs
 from .results.grid import Grid
 from .ridge_use import check_ridges, default_lam
 from .run import require_room, run
+from .sweeps import Scenario, Sweep
 
 
 def simulate(
@@ -101,7 +99,7 @@ def simulate(
     result = run(
         experiment(problem, job, grid, checks.choice("theory", theory, (False, True))), settings
     )
-    _compare_with_constant(result)
+    baseline.compare(result)
     return result
 
 
@@ -152,9 +150,17 @@ def experiment(problem: Problem | Data, job: Job, grid: Grid, theory: bool = Tru
     plan, recorded = choose(job), inputs.of(problem, job)
     infinite_mean, least_seeds = tails(job, plan.averages_chain)
 
-    def predict() -> np.ndarray | None:
-        found = _theory(problem, job, grid, recorded) if theory else None
-        return None if found is None else np.where(infinite_mean & ~np.isnan(found), np.inf, found)
+    def predict() -> xr.DataArray | None:
+        if not theory or not getattr(job.source, "law", Gaussian()).has_fourth_moment:
+            return None
+        stage = job.stage
+        parts = stage.real_weight, stage.synthetic, stage.verifier, stage.estimator
+        sigma = None if isinstance(problem, Problem) else job.source.sigma
+        point = Scenario(problem, job.workflow, grid, stage.real_fraction, *parts, sigma)
+        if (found := beside_simulation(Sweep([point], {}, {}, {}))) is None:
+            return None
+        risks = np.where(infinite_mean & ~np.isnan(found.values), np.inf, found.values)
+        return xr.DataArray(risks, attrs=found.attrs)
 
     cause = job.stage.estimator.nan_cause
     if job.dtype == np.float32:
@@ -176,38 +182,3 @@ def experiment(problem: Problem | Data, job: Job, grid: Grid, theory: bool = Tru
         cause,
         on_host,
     )
-
-
-def _theory(problem: Problem | Data, job: Job, grid: Grid, recorded: xr.Dataset) -> Any:
-    """The prediction over the grid, or None."""
-    source, stage, chain = job.source, job.stage, job.workflow
-    if isinstance(source, ProblemSource):
-        if not stage.plain or not source.law.has_fourth_moment:
-            return None
-        return predicted(source.problem, chain, grid, stage.real_fraction)
-    kernel, as_ridge = stage.estimator.as_kernel, stage.replace(estimator=Ridge())
-    if kernel is None or job.teaching is not stage.estimator or not as_ridge.plain:
-        return None
-    assert isinstance(problem, Data)
-    if problem.classes:
-        return None
-    name, largest = recorded.attrs["data_sha256"], max(grid.T.max(), job.largest_generator)
-    chain = record.without_estimator(chain)
-    return predicted_risk(
-        problem, kernel, source.sigma, name, chain, grid, stage.real_fraction, largest
-    )
-
-
-def _compare_with_constant(result: xr.Dataset) -> None:
-    """Say so where even the best λ that was tried does worse than predicting the mean."""
-    if "constant_risk" not in result:
-        return
-    constant = float(result["constant_risk"])
-    hopeful = result["risk_mean"] - 2 * result["risk_stderr"].fillna(0)
-    if beaten := int((hopeful > constant * (1 + 1e-6)).all("lam").sum()):
-        guess = "the commonest class" if "classes" in result.attrs else "the mean"
-        message = (
-            f"at {beaten} of {hopeful.size // hopeful.sizes['lam']} pairs of n and T, the fit is "
-            f"worse than always predicting {guess}, whose risk is {constant:.4g}"
-        )
-        warnings.warn(message, UserWarning, stacklevel=3)

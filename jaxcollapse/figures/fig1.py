@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 
 from .. import plots
 from ..driver import simulate
-from ..plots import predictions, style
+from ..driver.labelled.recomputed import with_optimum
+from ..plots import style
 from ..sources import Problem
 from ..workflows import Chain
 
@@ -24,7 +25,7 @@ def compute(seeds: int = 100, key: Any = 0, **options: Any) -> dict[str, xr.Data
     """``lam``: T = 1,000 over λ, with λ*. ``T``: λ = 1e-3 over T from 1 to 1,000,000."""
     over_lam = simulate(PROBLEM, CHAIN, GENERATIONS, 1000, RIDGES, seeds, key, **options)
     over_T = simulate(PROBLEM, CHAIN, GENERATIONS, SIZES, 1e-3, seeds, key, **options)
-    return {"lam": predictions.with_optimum(over_lam), "T": over_T}
+    return {"lam": with_optimum(over_lam), "T": over_T}
 
 
 def draw(results: dict[str, xr.Dataset]) -> Figure:

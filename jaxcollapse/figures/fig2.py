@@ -9,7 +9,9 @@ from matplotlib.figure import Figure
 
 from .. import plots, theory
 from ..driver import simulate
-from ..plots import predictions, style
+from ..driver.labelled.modelled import precise
+from ..driver.labelled.recomputed import with_optimum
+from ..plots import style
 from ..sources import Problem
 from ..workflows import Chain
 
@@ -34,7 +36,7 @@ def corrected_exponent(T: float) -> float:
 def compute(seeds: int = 100, key: Any = 0, **options: Any) -> dict[str, xr.Dataset]:
     """``lam``: T = 10,000 over λ. ``crit``, ``star`` and ``best``: each rule, over T."""
     over_lam = simulate(PROBLEM, CHAIN, GENERATIONS, 10_000, RIDGES, seeds, key, **options)
-    with predictions.precise():
+    with precise():
         optima = theory.optimal_lambda(PROBLEM, CHAIN, GENERATIONS, SIZES[:, None])
     best = dict(zip(SIZES, np.asarray(optima.lam), strict=True))
 
@@ -44,7 +46,7 @@ def compute(seeds: int = 100, key: Any = 0, **options: Any) -> dict[str, xr.Data
     over_T = simulate(PROBLEM, CHAIN, GENERATIONS, SIZES, ridges, seeds, key, **options)
     own = xr.DataArray(np.arange(len(GENERATIONS)), dims="n")  # each n keeps its own best ridge
     return {
-        "lam": predictions.with_optimum(over_lam),
+        "lam": with_optimum(over_lam),
         "crit": over_T.isel(lam=[0]),
         "star": over_T.isel(lam=[1]),
         "best": over_T.isel(n=own, lam=2 + own),

@@ -10,7 +10,7 @@ import xarray as xr
 
 from .. import theory
 from ..driver import simulate
-from ..plots import predictions
+from ..driver.labelled.modelled import precise
 from ..sources import Problem
 from ..workflows import Accumulate, Blend, Chain, Workflow
 from .remedies_panels import draw
@@ -58,7 +58,7 @@ def blend(run: Run, d: int) -> dict[str, xr.Dataset]:
     problem, start = Problem.isotropic(d, sigma=0.2), Blend(2 * d, 0.2, weight=0.2)
     cell = SETTLED, 10**12  # so many rows that the downstream model is its teacher
     runs = {w: run(problem, start.replace(weight=w), *cell, 0.0) for w in WEIGHTS}
-    with predictions.precise():
+    with precise():
         steps = theory.optimize(problem, start, *cell, over="weight").trajectory
     descent = xr.Dataset({name: ("step", values) for name, values in steps.items()})
     return {"blend": _stacked("weight", runs), "descent": descent}

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from ..core import checks
+from ..driver.labelled.recomputed import with_optimum
 from ..driver.results.grid import CELL
 from . import legend as keys
 from . import style
 from .cells import Cells
-from .predictions import with_optimum
 
 MOST_CURVES = 1000
 

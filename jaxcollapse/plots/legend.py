@@ -31,7 +31,7 @@ def groups(ax: Axes, cells: Cells, hue: str, shape: str) -> list[Line2D]:
 def marks(cells: Cells, bars: str, starred: Any) -> list[Line2D]:
     """Explain each kind of mark that was drawn."""
     mean, error = cells["risk_mean"], cells["risk_stderr"]
-    spread = {"stderr": " ± 1 s.e.", "std": " ± 1 s.d."}[bars] * bool(np.isfinite(error).any())
+    spread = {"stderr": " ± 1 s.e.", "std": " ± 1 s.d."}[bars] if np.isfinite(error).any() else ""
     star = r"best $\lambda$ tried" if "best" in cells.result.attrs else r"$\lambda^{\!\ast}$"
     wanted = [
         (~np.isnan(mean), _key(f"simulation{spread}", marker="o")),

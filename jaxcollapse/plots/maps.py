@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from ..core import checks
+from ..driver.labelled.recomputed import with_optimum
 from ..driver.results.grid import CELL
 from ..sources import Problem
-from . import predictions, style
+from . import style
 from .cells import Cells
 
 
@@ -63,7 +64,7 @@ def lambda_map(
     Args:
         problem: for a kernel run, its ``estimate_problem``, to map the predicted λ*.
     """
-    cells = Cells(predictions.with_optimum(Cells.of(result).result, problem))
+    cells = Cells(with_optimum(Cells.of(result).result, problem))
     ax = heatmap(_plane(cells, "lam_star", ["n", "T"]), ax)
     ax.set_title(r"best $\lambda$ of those tried" if "best" in cells.result.attrs else "")
     return ax

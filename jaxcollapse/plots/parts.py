@@ -4,8 +4,9 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
+from ..driver.labelled.recomputed import with_parts
 from ..sources import Problem
-from . import predictions, style
+from . import style
 from .cells import Cells
 
 _PARTS = {
@@ -34,7 +35,7 @@ def split(
     if others := [cells.name(other) for other in cells.varying if other != axis]:
         raise ValueError(f"a split runs over {name} alone: select one {' and one '.join(others)}")
     if problem is not None or not _PARTS.keys() <= result.keys():
-        cells = Cells(cells.result.assign(predictions.parts(cells.result, problem)))
+        cells = Cells(with_parts(cells.result, problem))
     order = np.argsort(x.ravel())
 
     def finite(variable: str) -> np.ndarray:

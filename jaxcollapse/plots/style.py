@@ -116,8 +116,8 @@ def place(ax: Axes, which: str, name: Any, values: np.ndarray) -> np.ndarray:
     if ends:
         decades = np.asarray(ticker.LogLocator(numticks=7).tick_values(low, 1.01 * high))
         decades = decades[(decades > 0.99 * low) & (decades < 1.01 * high)]
-        marks = decades if len(decades) > 1 or not len(inner) else np.unique([low, high])
-        ticks = {at: at for at in marks[: len(marks) * bool(len(inner))]} | ends
+        marks = decades if len(decades) > 1 else np.unique([low, high])
+        ticks = {at: at for at in marks} | ends if len(inner) else ends
         axis.set_ticks(list(ticks), [f"${_power(value)}$" for value in ticks.values()])
         axis.set_minor_locator(ticker.NullLocator())
     return np.where(values == 0, low / gap, np.where(values == np.inf, high * gap, values))

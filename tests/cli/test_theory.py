@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
-from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 from sklearn.datasets import load_diabetes
@@ -111,36 +111,34 @@ def test_kernel_runs_on_a_table(command):
     line = "kernel --data data.csv --target target --drop sex --kernel linear"
     rows = command.rows(f"{line} --n 0 --seeds 2 --sigma 0 --lam 0.5 --no-theory --out a.nc")
     data = jc.datasets.load("data.csv", "target", drop="sex")
-    w = np.linalg.solve(data.X.T @ data.X + 0.5 * 40 * np.eye(9), data.X.T @ data.y)
-    assert rows[0]["T"] == 40
-    assert rows[0]["risk_mean"] == pytest.approx(np.mean((data.X_test @ w - data.y_test) ** 2))
+    run = jc.kernels.simulate(
+        data, jc.kernels.Linear(), jc.Chain(20, 1), 0, 0, 40, 0.5, 2, theory=False
+    )
+    assert (rows[0]["T"], rows[0]["risk_mean"]) == (40, run["risk_mean"].item())
     assert "only 40 training rows" in command.refusal(f"{line} --T 41")
     assert "--gamma does not apply" in command.refusal(f"{line} --gamma 1")
 
 
-@pytest.mark.parametrize(
-    ("task", "axes"), [("predict", "--n 4 --T 30,100,1000"), ("optimize", "--n 3 --T 10,100")]
-)
-def test_kernel_predicts_from_the_estimated_problem(command, monkeypatch, task, axes):
-    def estimate(data, kernel, sigma, rows):
-        return jc.Problem.isotropic(20, sigma)
-
-    fit = SimpleNamespace(ranks=(1, 9), beta=1.5, r=0.25, reason="")
-    monkeypatch.setattr(jc.Problem, "exponents", fit, raising=False)
-    monkeypatch.setattr(jc.kernels, "estimate_problem", estimate)
-    np.save("data.npy", np.eye(9))
+def test_kernel_predicts_and_optimises_as_python_does(command):
+    load_diabetes(as_frame=True).frame[:100].to_csv("data.csv", index=False)
     line = (
-        f"kernel --data data.npy --target -1 --lam0 0 --task {task} {SMALL.removeprefix('--d 20')}"
+        "kernel --data data.csv --target target --sigma 5 --sigma0 9 --T0 40 --n 0,1 --T 60 --task"
     )
-    for row in command.rows(f"{line} {axes}"):
-        assert row["risk"] == pytest.approx(isotropic_risk(row["n"], row["T"], row["lam"]))
+    data, chain = jc.datasets.load("data.csv", "target"), jc.Chain(40, 9, 1e-3)
+    problem = jc.kernels.estimate_problem(data, jc.kernels.RBF(), 5)
+    with jax.enable_x64(True):
+        risks = jc.risk(problem, chain, np.array([0, 1]), 60, 0.01).tolist()
+        best = jc.optimal_lambda(problem, chain, np.array([0, 1]), 60).lam.tolist()
+    rows = command.rows(f"{line} predict --lam 0.01")
+    assert [row["risk"] for row in rows] == pytest.approx(risks)
+    assert [row["lam"] for row in command.rows(f"{line} optimize")] == pytest.approx(best)
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("predict --workflow accumulate --subsample 9 --n 5000", "no theory"),
-        ("optimize --over weight", "not 'weight'"),
+        ("optimize --over weight", "over must name"),
         ("optimize --over sigma0", "bounds"),
         ("optimize --over lam0 --lam 1,2", "one value"),
         ("optimize --features rademacher", "needs --monte-carlo"),

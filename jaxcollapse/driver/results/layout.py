@@ -16,9 +16,8 @@ from .grid import CELL, indexed
 from .tally import Tally
 
 FORMAT_VERSION = 2
-VERSIONS = {
-    "format_version": FORMAT_VERSION,
-    "jaxcollapse_version": VERSION,
+OWN_VERSIONS = {"format_version": FORMAT_VERSION, "jaxcollapse_version": VERSION}
+VERSIONS = OWN_VERSIONS | {
     "jax_version": jax.__version__,
     "jaxlib_version": jaxlib.version.__version__,
     "numpy_version": np.__version__,

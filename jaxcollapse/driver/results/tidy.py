@@ -50,9 +50,9 @@ def _optima(result: xr.Dataset) -> pd.DataFrame:
     """The answers alone. A setting that differs by generation gives a list in each row."""
     found = result.drop_dims(["lam", "mode", "seed"], errors="ignore")
     names = list(map(str, found))
-    lists = [name for name in names if "generation" in found[name].dims]
+    lists = [name for name in names if {"generation", "entry"} & set(found[name].dims)]
     table = _table(found, [name for name in names if name not in lists])
     for name in lists:
-        values = found[name].transpose(..., *(a for a in "nT" if a in found.dims), "generation")
+        values = found[name].transpose(*found["risk_star"].dims, ...)
         table[name] = values.values.reshape(len(table), -1).tolist()
     return table[[*(column for column in table if column not in names), *names]]

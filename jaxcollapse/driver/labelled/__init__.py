@@ -1,0 +1,1 @@
+"""The theory's answers as labelled results, laid out as ``simulate`` lays out its own."""
