@@ -31,6 +31,8 @@ def qr(system: System, shifts: Float[Array, " lam"]) -> Errors:
     """Get the same factor from [Σ^½ Rᵀ; √(λ T) I], without squaring. Right for any design."""
     fixed = jax.lax.stop_gradient(system)
     columns = (fixed.R * jnp.sqrt(fixed.spectrum)).T
+    if len(shifts) > 1 and len(columns) > columns.shape[1]:  # the long side is reduced only once
+        columns = lapack.r_factor(columns)
 
     def factor(shift: Array) -> Array:
         penalty = jnp.diag(jnp.sqrt(jnp.where(system.live, shift, 1)))

@@ -1,6 +1,7 @@
 """The one place that chooses: for each half of a seed, the first sampler that says it applies."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
@@ -12,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from ..core.numerics import Values, is_traced
 from ..sources import Problem, ProblemSource
 from . import generic
-from .exact import bartlett, isotropic, least_squares
+from .exact import bartlett, isotropic, least_squares, matrix_free
 from .exact.averaged import Spherical
 from .exact.whitened import Whitened
 from .job import Job
@@ -84,7 +85,7 @@ class Plan(NamedTuple):
 def choose(job: Job) -> Plan:
     """The cheapest samplers that have the joint law of the literal process."""
     assess, takes = _downstream(job)
-    if takes == "models" and (job.average or job.route != "auto"):
+    if takes == "models" and (job.average or job.route != "auto") and not job.smooth:
         name = "average" if job.average else "route"
         raise ValueError(f"{name} needs plain ridge regression on a Problem")
     sampler, gives = _generators(job, takes)
@@ -96,13 +97,18 @@ def choose(job: Job) -> Plan:
 
 
 def _downstream(job: Job) -> tuple[Sequence[Any], Form]:
-    if job.teaching.linear or not job.last:
-        if stages := isotropic.downstream(job):
-            return stages, "compact"
-        if dense := bartlett.downstream(job):
-            return dense, "errors"
+    linear = job.teaching.linear or not job.last
+    if linear and (stages := isotropic.downstream(job)):
+        return stages, "compact"
+    lazy = matrix_free.downstream(job)  # it decides for each T, and dense routes take the others
+    if all(lazy):
+        return lazy, "errors"
+    if linear and (dense := bartlett.downstream(job)):
+        return [first or second for first, second in zip(lazy, dense, strict=True)], "errors"
     if general := bartlett.general_downstream(job):
-        return general, "models"
+        assert isinstance(job.source, ProblemSource)
+        lazy = [half and replace(half, problem=job.source.problem) for half in lazy]
+        return [first or second for first, second in zip(lazy, general, strict=True)], "models"
     pairs = zip(job.stages, capacities(job), strict=True)
     return [generic.Downstream(job.source, job.teaching, *pair) for pair in pairs], "models"
 
@@ -114,7 +120,7 @@ def _generators(job: Job, takes: Form) -> tuple[Any, Form]:
             job, compact
         ):
             return symmetric, "compact" if compact else "errors"
-        if dense := bartlett.generators(job):
+        if dense := matrix_free.generators(job) or bartlett.generators(job):
             return dense, "errors"
         if general := bartlett.general_generators(job):
             return general, "models"

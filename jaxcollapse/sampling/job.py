@@ -19,7 +19,7 @@ from ..workflows import Workflow
 from .exact.whitened import Whitened, whiten
 
 ISOTROPIC_ROUTES = "bidiagonal", "doubling"
-ROUTES = "auto", *ISOTROPIC_ROUTES, "tridiagonal", "iterative", "cholesky", "qr"
+ROUTES = "auto", *ISOTROPIC_ROUTES, "matrix-free", "tridiagonal", "iterative", "cholesky", "qr"
 
 
 def as_source(

@@ -30,6 +30,7 @@ def sample_risk(
     real_fraction: Numbers = 0.0,
     *,
     sigma: Numbers | None = None,
+    route: str = "auto",
     **options: Unpack[StageOptions],
 ) -> Float[Array, "*n_and_lam"]:
     """The risk of one draw of Section 3. ``jit``, ``vmap`` and ``grad`` apply.
@@ -37,6 +38,10 @@ def sample_risk(
     ``n`` must be known, and may be a list. ``lam`` may be an array or a ``Schedule``; all its
     values share one data set. The result has the axes of ``n``, then those of ``lam``. The other
     arguments are those of ``simulate``.
+
+    Above 1,024 modes it takes the matrix-free route, whose rows are drawn for the values at hand.
+    A derivative is then that of the risk on this call's design, and only the first exists.
+    ``route="qr"`` keeps one design for all values, and has derivatives of any order.
 
     >>> import jaxcollapse as jc
     >>> problem, chain = jc.Problem.isotropic(5, sigma=0.1), jc.Chain(T0=20, sigma0=0.2)
@@ -47,9 +52,9 @@ def sample_risk(
     whole, T = generations(chain, n, (0, 1), source.modes), checks.count("T", T, (0,))
     lams = checks.penalty("lam", lam(T) if callable(lam) else lam)
     stage = last_stage(source, T[None], lams.reshape(1, -1), real_fraction, options)
-    job = Job(
-        source, chain.settled(stage.estimator), whole.ravel(), stage, source.dtype, smooth=True
-    )
+    parts = source, chain.settled(stage.estimator), whole.ravel(), stage, source.dtype
+    route = checks.choice("route", route, ("auto", "matrix-free", "qr"))
+    job = Job(*parts, route=route, platform=jax.default_backend(), smooth=True)
     valid = stage.replace(lam=np.zeros(())).valid() & checks.penalty.holds(lams.ravel())
     valid = valid & _valid(source, job.workflow) & checks.count.holds(T)
     risk = _risk(checks.random_key(key), cast(choose(job), job.dtype), valid)

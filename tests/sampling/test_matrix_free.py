@@ -11,21 +11,16 @@ from hypothesis import strategies as st
 from scipy.linalg import solve_triangular
 from scipy.stats import ks_2samp
 
-from jaxcollapse.sampling.exact.matrix_free import (
-    Capacity,
-    Needs,
-    Regression,
-    Rows,
-    fit_errors,
-    fit_risks,
-)
+from jaxcollapse.sampling.exact.matrix_free.capacity import Capacity
 from jaxcollapse.sampling.exact.matrix_free.completion import complete
+from jaxcollapse.sampling.exact.matrix_free.fit import fit_errors, fit_risks
 from jaxcollapse.sampling.exact.matrix_free.mean_field import mean_field
+from jaxcollapse.sampling.exact.matrix_free.regression import Regression, Rows
 from jaxcollapse.sampling.exact.matrix_free.solve import solve_regression
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 D = 120
-AMPLE = Capacity(D + 1, 4096)
+AMPLE = Capacity(D + 1)
 LAMS = [1e-2, 0.0, np.inf, 1e-9, 1.0]
 KEY = jax.random.key(0)
 
@@ -114,17 +109,16 @@ def test_the_fit_solves_the_completed_design(x64, case):
 @given(
     beta=st.floats(0, 6), log_T=st.floats(2.5, 9), share=st.floats(0, 1), seed=st.integers(0, 99)
 )
-def test_any_stage_is_solved_within_its_capacity_and_is_not_chaotic(beta, log_T, share, seed):
+def test_any_stage_is_solved_and_is_not_chaotic(beta, log_T, share, seed):
     T, key = round(10**log_T), jax.random.key(seed)
     regression = stage(beta, T, real=round(share * T))
     nudged = Regression(
         regression.spectrum, regression.signal * (1 + 1e-15), regression.groups, regression.lams
     )
     with jax.enable_x64(True):
-        errors, designs, drawn, converged = solved(regression, key=key)
+        errors, designs, _, converged = solved(regression, key=key)
         assert distance(solved(nudged, key=key)[0], errors) < 1e-9
     assert converged
-    assert drawn <= Capacity.enough_for([Needs.of(regression, teachers=2)]).rows
     assert distance(errors, dense(regression, designs)) < 1e-8
 
 
@@ -140,7 +134,7 @@ def test_float32_solves_the_completed_design(case):
 
 
 SEEDS = 400
-EARLY = Capacity(48, 4096, in_turn=True)
+EARLY = Capacity(48, in_turn=True)
 risks_of_seeds = jax.jit(jax.vmap(fit_risks, (0, None, None)), static_argnums=2)
 
 
@@ -175,17 +169,17 @@ def ridge_risks(regression, designs):
 
 def test_a_seed_is_the_same_in_any_batch_and_a_short_capacity_gives_nan(x64):
     keys, regression = jax.random.split(KEY, SEEDS), stage(2, 300, [1e-2, 1e-1], d=100)
-    together = risks_of_seeds(keys[:16], regression, Capacity(64, 4096))
+    together = risks_of_seeds(keys[:16], regression, Capacity(64))
     np.testing.assert_allclose(together, risks_of_seeds(keys, regression, EARLY)[:16], rtol=1e-8)
     assert np.isnan(
-        risks_of_seeds(keys[:16], stage(2, 110, [0.0, 1e-4], d=100), Capacity(64, 4096))
+        risks_of_seeds(keys[:16], stage(2, 110, [0.0, 1e-4], d=100), Capacity(64))
     ).all()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("T, real", [(1, 1), (4, 0), (8, 0), (8, 3), (9, 9), (11, 5), (40, 8)])
 def test_at_the_threshold_the_whole_factor_is_solved_directly(x64, T, real):
-    regression, capacity = stage(10, T, d=8, real=real), Capacity(9, 20, direct=True)
+    regression, capacity = stage(10, T, d=8, real=real), Capacity(9, direct=True)
     _, designs, _, _ = solved(regression, capacity)
     errors = jax.jit(fit_errors, static_argnums=2)(KEY, regression, capacity)
     assert distance(errors, dense(regression, designs)) < 1e-8
@@ -199,7 +193,7 @@ def nudge(regression):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("capacity", [Capacity(13, 10**5), Capacity(13, 20, direct=True)], ids=str)
+@pytest.mark.parametrize("capacity", [Capacity(13), Capacity(13, direct=True)], ids=str)
 @pytest.mark.parametrize("T, real", [(6, 2), (30, 14)])
 def test_derivatives_are_those_at_a_fixed_design(x64, capacity, T, real):
     regression = stage(1, T, [0.0, 0.1], d=12, real=real, weight=0.6)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from ...sampling.exact.matrix_free import MatrixFreeStage
 from ..experiment import Experiment
 from . import memory, programs
 
@@ -71,7 +72,7 @@ class Halves:
         grid, teachers = self.experiment.grid, self.teach.measure.output
 
         def split(module: Any) -> list[Any]:
-            if ridges == grid.shape[-1]:
+            if ridges == grid.shape[-1] or isinstance(module, MatrixFreeStage):
                 return [module]
             padded = np.pad(module.stage.lam, (0, -len(module.stage.lam) % ridges), "edge")
             return [

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...core import Stage
+from ...core.numerics import Values, is_traced
 from ...linalg import conditioning
 from ...workflows import Recipe
 from ..job import Job
@@ -13,10 +14,11 @@ LARGE_D = 2048  # from here on, wasted arithmetic costs more than another compil
 
 def generator_route(job: Job, recipe: Recipe, factor: Factor) -> str:
     """One route for all the generators, each of which has one λ."""
-    if job.smooth or factor.singular or job.route == "qr":
+    if factor.singular or job.route == "qr" or is_traced(job.source, recipe.stage.T):
         return "qr"
-    stages = set(zip(recipe.fitted_rows(job.last), recipe.stage.over(job.last).lam, strict=True))
-    if all(job.world.d <= T and lam == 0 for T, lam in stages):
+    lams = _least(recipe.stage.over(job.last).lam)
+    stages = set(zip(recipe.fitted_rows(job.last), lams, strict=True))
+    if not job.smooth and all(job.world.d <= T and lam == 0 for T, lam in stages):
         return "substitution"
     if not all(job.conditioned(conditioning.scaled, *stage) for stage in stages):
         return "qr"
@@ -24,10 +26,10 @@ def generator_route(job: Job, recipe: Recipe, factor: Factor) -> str:
 
 
 def downstream_route(job: Job, stage: Stage, factor: Factor) -> str:
-    """The route for one T and its λ."""
-    if job.smooth:
+    """The route for one T and its λ. All give the same fits, to rounding."""
+    if is_traced(job.source, stage.T):
         return "qr"
-    T, least, d, regular = float(stage.T), stage.lam.min(), job.world.d, not factor.singular
+    T, least, d, regular = float(stage.T), _least(stage.lam).min(), job.world.d, not factor.singular
     accurate = {
         "tridiagonal": regular and job.conditioned(conditioning.plain, T, least),
         "iterative": regular and d <= T and conditioning.white(T, d) < 40,
@@ -51,7 +53,8 @@ def padded(T: float, d: float, least: int) -> int:
 def _by_speed(job: Job, stage: Stage) -> list[str]:
     if job.route != "auto":
         return [job.route]
-    if len(stage.lam) < 4:  # about where one reduction beats a factor per λ
+    # Only these two have derivatives. Under 4 values of λ they also beat one reduction for all.
+    if len(stage.lam) < 4 or is_traced(job.workflow, job.stage):
         return ["cholesky", "qr"]
     if job.platform != "cpu":
         return ["iterative", "cholesky", "qr"]
@@ -67,6 +70,11 @@ def _iterating_pays(d: int, T: float, columns: int) -> bool:
     """Whether iterating beats a tridiagonal reduction on a CPU; the constants are measured."""
     steps = 2 * np.log(1e14) / np.log(max(T / d, 1.1))
     return bool(steps * columns < 0.75 * d + 4.6 * columns)
+
+
+def _least(lams: Values) -> np.ndarray:
+    """The ridges, or the worst that they could be."""
+    return np.zeros(lams.shape) if is_traced(lams) else np.asarray(lams)
 
 
 def _mild(job: Job, T: float, lam: float) -> bool:

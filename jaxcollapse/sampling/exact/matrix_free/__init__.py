@@ -1,10 +1,10 @@
 """A stage on any spectrum in time linear in d: draw only the rows that the solve looks at.
 
-``factor`` draws the rows, ``iteration`` solves, and ``capacity`` says how much room they need.
+``factor`` draws the rows, ``iteration`` solves, ``fit`` is one stage as a pure function, and
+``plan`` says when a half of a seed takes this route.
 """
 
-from .capacity import Capacity, Needs
-from .fit import fit_errors, fit_risks
-from .regression import Regression, Rows
+from .plan import downstream, generators, loads
+from .stages import MatrixFreeStage, enlarged
 
-__all__ = ["Capacity", "Needs", "Regression", "Rows", "fit_errors", "fit_risks"]
+__all__ = ["MatrixFreeStage", "downstream", "enlarged", "generators", "loads"]

@@ -43,13 +43,13 @@ class Linearised(NamedTuple):
         response = jax.lax.custom_linear_solve(lambda x: x, flat, respond, symmetric=True)
         return -unflatten(response).drive
 
-    def risks_tangent(self, tangent: Regression) -> Float[Array, "lam m"]:
+    def risks_tangent(self, tangent: Regression) -> Float[Array, "m lam"]:
         """By the adjoint, which needs no tangent: every mode then sees the same design."""
         forcing = self._forcing(tangent)
         nothing = jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), forcing)
         adjoint = self._respond(nothing._replace(drive=-2 * self.solution.errors))
         products = jax.tree.map(lambda a, b: (a * b).sum(axis=-1), adjoint, forcing)
-        return jnp.asarray(sum(jax.tree.leaves(products)))
+        return jnp.asarray(sum(jax.tree.leaves(products))).T
 
     @property
     def _kappa(self) -> Array:

@@ -50,36 +50,32 @@ def _risks(errors: Float[Array, "lam m d"]) -> Float[Array, "m lam"]:
     return (errors * errors).sum(axis=-1).T
 
 
-@fit_errors.defjvp
-def _errors_jvp(capacity: Capacity, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    if capacity.direct:
-        return jax.jvp(
-            _on_whole_design(primals[0], primals[1], capacity), primals[1:], tangents[1:]
-        )
-    fit = _linearised(primals[0], primals[1], capacity)
-    return fit.solution.errors, fit.errors_tangent(tangents[1])
-
-
-@fit_risks.defjvp
-def _risks_jvp(capacity: Capacity, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    if capacity.direct:
-        errors = _on_whole_design(primals[0], primals[1], capacity)
-        return jax.jvp(lambda regression: _risks(errors(regression)), primals[1:], tangents[1:])
-    fit = _linearised(primals[0], primals[1], capacity)
-    return _risks(fit.solution.errors), fit.risks_tangent(tangents[1]).T
-
-
-def _on_whole_design(
-    key: PRNGKeyArray, regression: Regression, capacity: Capacity
-) -> Callable[[Regression], Array]:
-    fixed = jax.lax.stop_gradient(regression)
-    factors = solve_regression(key, fixed, mean_field(fixed), capacity).factors
-    return lambda regression: direct_errors(regression, factors, capacity.rows)
-
-
-def _linearised(key: PRNGKeyArray, regression: Regression, capacity: Capacity) -> Linearised:
-    regression = first_order_only(regression)
+def _jvp(
+    finish: Callable[[Array], Array],
+    tangent_of: Callable[[Linearised, Regression], Array],
+    capacity: Capacity,
+    primals: tuple[PRNGKeyArray, Regression],
+    tangents: tuple[object, Regression],
+) -> tuple[Array, Array]:
+    """The derivative of ``finish(errors)``, at a fixed design."""
+    key, regression = primals[0], first_order_only(primals[1])
     field = mean_field(regression)
     solution = solve_regression(key, regression, field, capacity)
-    solution = solution._replace(errors=poison(solution.errors, solution.converged))
-    return Linearised(regression, field, solution, capacity)
+
+    def iterated(tangent: Regression) -> tuple[Array, Array]:
+        fit = solution._replace(errors=poison(solution.errors, solution.converged))
+        return finish(fit.errors), tangent_of(Linearised(regression, field, fit, capacity), tangent)
+
+    def direct(tangent: Regression) -> tuple[Array, Array]:
+        def fit(regression: Regression) -> Array:
+            return finish(direct_errors(regression, solution.factors, capacity.rows))
+
+        return jax.jvp(fit, (regression,), (tangent,))
+
+    if not capacity.direct:
+        return iterated(tangents[1])
+    return jax.lax.cond(field.near_threshold.any(), direct, iterated, tangents[1])
+
+
+fit_errors.defjvp(partial(_jvp, lambda errors: errors, Linearised.errors_tangent))
+fit_risks.defjvp(partial(_jvp, _risks, Linearised.risks_tangent))

@@ -18,10 +18,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .capacity import tolerance
-from .directions import leading_directions
+from .directions import SHORTEST, leading_directions
 from .factor import Factor
 from .mean_field import MeanField
 from .products import combine, overlaps, remove
@@ -66,7 +66,8 @@ class State(NamedTuple):
         change: the last step of the errors, and ``move`` its norm.
         floor: the size of the rounding in the errors.
         aim: the size of a negligible step.
-        distance: the largest step or effect of P z, over the aim. Up to 1 means converged.
+        level: the largest effect that the next P z is expected to have, over the aim.
+        done: whether every column has converged. A NaN stops them too.
     """
 
     errors: Columns
@@ -75,21 +76,24 @@ class State(NamedTuple):
     move: PerColumn
     floor: PerColumn
     aim: PerColumn
-    distance: Float[Array, ""]
+    level: Float[Array, ""]
+    done: Bool[Array, ""]
 
 
 def begin(field: MeanField, forcing: Forcing) -> State:
     """The fixed point before any row is met."""
     groups, info = range(len(field.gain)), jnp.finfo(forcing.drive.dtype)
     errors = forcing.drive + sum(field.gain[g] * forcing.targets[g] for g in groups)
-    sides, floor, size = [], info.tiny**0.5, _norm(errors)
+    sides, gaps, size = [], [], _norm(errors)
     for g, labels in enumerate(forcing.labels):
         misfit = field.stretch[g] * errors - forcing.targets[g]
         sides.append(Side(jnp.int32(0), misfit, jnp.zeros_like(labels), field.damping * labels))
-        floor += info.eps * field.leverage[g] * _norm(misfit)
+        gaps.append(field.leverage[g] * _norm(misfit))
         size += field.leverage[g] * _norm(labels)
+    floor = info.eps * sum(gaps) + info.tiny**0.5
     still, aim = jnp.zeros_like(errors), _aim(field, size, floor)
-    return State(errors, still, tuple(sides), still[:, :1], floor, aim, jnp.asarray(info.max))
+    level, done = (jnp.stack(gaps) / aim).max(), jnp.array(False)
+    return State(errors, still, tuple(sides), still[:, :1], floor, aim, level, done)
 
 
 def step(
@@ -98,9 +102,11 @@ def step(
     """One step, which draws up to ``new_rows`` for each group. Converged columns draw none."""
     omega, grown, sides, gaps = field.damping, [], [], []
     change = (1 - omega * field.lost) * state.change
-    worth_a_row = jnp.maximum(state.aim, RIPE * field.rate * state.move)
+    worth_a_row = jnp.maximum(
+        state.aim * jnp.maximum(SHORTEST * state.level, 1), RIPE * field.rate * state.move
+    )
     for g, (factor, side) in enumerate(zip(factors, state.sides, strict=True)):
-        urgency = jnp.where(state.distance > 1, field.leverage[g] / worth_a_row, 0)
+        urgency = jnp.where(state.done, 0, field.leverage[g] / worth_a_row)
         moved = field.stretch[g] * state.change
         factor, outside, push, turned = _respond(factor, side, moved, urgency, omega, new_rows)
         change += omega * field.gain[g] * push
@@ -110,10 +116,11 @@ def step(
         gaps.append(field.leverage[g] * _norm(outside))
     errors, move = state.errors + change, _norm(change)
     aim = _aim(field, _norm(errors), state.floor)
+    level = (jnp.stack([field.rate * move, *gaps]) / aim).max()
     # One small step may be the turning point of an oscillation, so the one before counts too.
-    distance = (jnp.stack([move, field.rate * state.move, *gaps]) / aim).max()
-    distance = jnp.where(state.distance > 1, distance, state.distance)
-    return tuple(grown), State(errors, change, tuple(sides), move, state.floor, aim, distance)
+    moving = (jnp.maximum(move, field.rate * state.move) > aim).any()
+    done = state.done | ~(moving | (level > 1))
+    return tuple(grown), State(errors, change, tuple(sides), move, state.floor, aim, level, done)
 
 
 def _respond(

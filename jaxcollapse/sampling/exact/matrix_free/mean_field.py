@@ -17,6 +17,7 @@ from ....core.numerics import Values
 from .regression import Regression
 
 MOST_NEWTON_STEPS = 100  # a spectrum j^-10 takes about 30
+SPARE_ROWS = 24  # with fewer, a design can take a hundred times the expected steps
 RARE = 4.0  # a design's norm exceeds its limit by RARE / √rows with a chance of about 1e-8
 
 
@@ -29,6 +30,7 @@ class MeanField(NamedTuple):
         load: df2 / T, which is 1 at the interpolation threshold.
         damping: the step length, 1 unless the design's fluctuations could make that unstable.
         rate: the expected factor by which a step shrinks the error, √load if undamped.
+        near_threshold: T - df2 is so small that the design's least singular value can be tiny.
         kappa: κ_g.
         stretch: √ratio.
         gain: c_gj / √ratio, the response of the error to a force from group g.
@@ -41,6 +43,7 @@ class MeanField(NamedTuple):
     load: Values
     damping: Values
     rate: Values
+    near_threshold: Values
     kappa: tuple[Values, ...]
     stretch: tuple[Values, ...]
     gain: tuple[Values, ...]
@@ -48,8 +51,11 @@ class MeanField(NamedTuple):
     leverage: tuple[Values, ...]
 
 
-def mean_field(regression: Regression) -> MeanField:
-    """Solve for κ by Newton's method from above, which is monotone as the map is concave."""
+def mean_field(regression: Regression, modes: Values | None = None) -> MeanField:
+    """Solve for κ by Newton's method from above, which is monotone as the map is concave.
+
+    ``modes`` says how many modes each entry of the spectrum stands for, if not one.
+    """
     xp: Any = np if isinstance(regression.spectrum, np.ndarray) else jnp
     s, groups = regression.spectrum, regression.groups
     info = xp.finfo(s.dtype)
@@ -58,7 +64,7 @@ def mean_field(regression: Regression) -> MeanField:
         return xp.stack(values).astype(s.dtype).reshape(len(groups), 1, 1, -1)
 
     def total(terms: Values) -> Values:
-        return terms.sum(axis=-1, keepdims=True)
+        return (terms if modes is None else modes * terms).sum(axis=-1, keepdims=True)
 
     count, share = per_group([g.count for g in groups]), per_group([g.share for g in groups])
     ratio = per_group([xp.ones_like(s) if g.ratio is None else g.ratio for g in groups])
@@ -110,4 +116,5 @@ def mean_field(regression: Regression) -> MeanField:
     stretch = [xp.ones(1, s.dtype) if g.ratio is None else xp.sqrt(g.ratio) for g in groups]
     leak = xp.where(used, lam / (share * kappa), 0)
     each = map(tuple, (xp.where(used, kappa, kappa.max(axis=0)), stretch, gain, leak, leverage))
-    return MeanField(lam, lost, load, damping, rate, *each)
+    near = sum(count * used) * (1 - load) < SPARE_ROWS
+    return MeanField(lam, lost, load, damping, rate, near, *each)

@@ -65,15 +65,15 @@ def solve(
     order = jnp.argsort(field.lam.ravel()) if teams > 1 else np.arange(count)
     members = jnp.pad(order, (0, -count % blocks.lams), mode="edge").reshape(teams, blocks.lams)
 
-    def in_teams(array: Array) -> Array:
-        """Axes (team, column, last), or (team, 1, last) for an array that all columns share."""
-        if array.size == array.shape[-1] and (array.ndim == 1 or count * m == 1):
-            return jnp.broadcast_to(array.ravel(), (teams, 1, array.size))
-        array = jnp.broadcast_to(array, (count, m, array.shape[-1]))
-        return (array[members] if teams > 1 else array).reshape(teams, blocks.lams * m, -1)
+    def in_teams(array: Array, columns: int) -> Array:
+        """Axes (team, column, last). An array without a λ axis is the same for all."""
+        if array.ndim == 1:
+            return jnp.broadcast_to(array, (teams, 1, len(array)))
+        array = jnp.broadcast_to(array, (count, columns, array.shape[-1]))
+        return (array[members] if teams > 1 else array).reshape(teams, -1, array.shape[-1])
 
-    fields, forcings = jax.tree.map(in_teams, (field, forcing))
-
+    fields = jax.tree.map(lambda part: in_teams(part, m if blocks.lams > 1 else 1), field)
+    forcings = jax.tree.map(lambda part: in_teams(part, m), forcing)
     factors, states, converged = converge(fields, factors, forcings, blocks.new_rows, capacity)
     places = jnp.zeros(count, int).at[order].set(jnp.arange(count))
 
