@@ -1,7 +1,6 @@
 """Every compiled entry point of sampling lowers for GPU and TPU, with full-precision products."""
 
 import dataclasses
-from functools import partial
 
 import jax
 import numpy as np
@@ -10,7 +9,6 @@ import pytest
 import jaxcollapse as jc
 from jaxcollapse.core.numerics import cast
 from jaxcollapse.driver import simulated_optimum
-from jaxcollapse.driver.execution import programs
 from jaxcollapse.driver.experiment import Options
 from jaxcollapse.driver.results.grid import Grid
 from jaxcollapse.driver.simulation import job_of
@@ -46,6 +44,7 @@ LAMS = [0, 1e-3, 0.1, 1]
         (ISOTROPIC, jc.Accumulate(400, 0.2), [90], {"features": "student-t"}, ["cholesky"]),
         (POWER_LAW, jc.Accumulate(9, 0.2, subsample=9), 9, {"features": "rademacher"}, ["qr"]),
         (POWER_LAW, Shrink(5, 0.9), 40, {}, ["qr"]),
+        (POWER_LAW, WEAK, 40, {"route": "matrix-free", "real_fraction": 0.5}, ["matrix-free"]),
     ],
 )
 def test_the_driver(problem, chain, T, choices, routes):
@@ -76,6 +75,7 @@ def looped(problem, chain, T, **choices):
         (jc.Problem.isotropic(200, 0.1), jc.Chain(150, 0.2), 400, {}),
         (LARGE, jc.Chain(300, 0.2, 1e-3, real_fraction=0.2), 150, {"real_fraction": 0.5}),
         (LARGE, jc.Accumulate(100, 0.2), 1000, {"method": "literal"}),
+        (jc.Problem.power_law(5000, 1, 0.4, 0.1), jc.Chain(999, 0.2), 999, {"real_fraction": 0.5}),
         (LARGE, Shrink(300, 0.9), 400, MIXED),
         (SMALL, jc.Accumulate(50, 0.2, subsample=60), 200, {}),
     ],
@@ -89,11 +89,8 @@ def test_a_loop_over_the_seeds_is_caught():
 
 
 def test_the_monte_carlo_descent():
-    job = job_of(POWER_LAW, CHAIN, Grid.of(1, 9, 0), Options(4, 0, precision="float32"))
-    teach, (assess,) = choose(dataclasses.replace(job, platform="gpu"))
-    descend = partial(simulated_optimum._descend, 6, *cast((teach, assess), np.float32))
-    seeds = np.zeros((2, 2), np.uint32)
-    assert_lowers(descend, np.ones(2, np.float32), programs.TEACH, programs.TEACH, seeds)
+    risks = np.ones(len(simulated_optimum.POINTS), np.float32)
+    assert_lowers(simulated_optimum._descend, 0.0, 1.0, risks)
 
 
 def test_the_pure_functions_and_their_gradients():

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import islice
 from typing import Any
@@ -16,6 +17,7 @@ from threadpoolctl import ThreadpoolController
 from ...core import host
 from ...core.frozen import is_frozen, once
 from ...core.numerics import unseen
+from ...sampling.exact.matrix_free import enlarged
 from ..experiment import Experiment, Options
 from ..results.tally import Summary
 from . import memory, outputs, programs, sizing
@@ -76,7 +78,7 @@ class Engine:
             )
             stack.callback(builds.close)
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            job = self._batch, builds, size, self._inputs
+            job = self._whole_batch, builds, size, self._inputs
             pending: deque[Future[Batch]] = deque(pool.submit(*job, start) for start in waiting)
             if not begun:
                 begun = True
@@ -94,6 +96,30 @@ class Engine:
                     raise
             pool.shutdown(cancel_futures=True)
             size = sizing.halved(size)
+
+    def _whole_batch(
+        self, builds: Builds, size: sizing.Size, inputs: list[Any], start: int
+    ) -> Batch:
+        """A matrix-free seed that lacks rows is NaN. Given more, it makes the same draws."""
+        batch = self._batch(builds, size, inputs, start)
+        risks = batch.moments.mean if isinstance(batch, Summary) else batch
+        if not np.isnan(risks.sum()) or self._roomier is None:
+            return batch
+        alone, roomier = sizing.Size(1, 1, 1), self._roomier
+        with closing(Builds(roomier.halves, self.mesh, alone, self.batch)) as builds:
+            return roomier._whole_batch(builds, alone, roomier._inputs, start)
+
+    @cached_property
+    def _roomier(self) -> "Engine | None":
+        experiment = self.halves.experiment
+        if (halves := enlarged((experiment.teach, experiment.assess))) is None:
+            return None
+        try:
+            engine = Engine(replace(experiment, teach=halves[0], assess=halves[1]), self.options)
+        except memory.TooLargeError:
+            return None
+        engine.size = self.size
+        return engine
 
     def _batch(self, builds: Builds, size: sizing.Size, inputs: list[Any], start: int) -> Batch:
         step = size.width * size.rounds * len(self.devices)

@@ -4,6 +4,7 @@ That costs no compilation, and covers a user's own workflow too.
 """
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -44,11 +45,18 @@ def operations(jaxpr: core.Jaxpr, platform: str) -> int:
     for equation in jaxpr.eqns:
         name = equation.primitive.name
         if inner := [operations(part, platform) for part in _inner(equation, platform)]:
-            trips = equation.params["length"] if name == "scan" else TRIPS if name == "while" else 1
-            total += trips * max(inner)
+            total += _trips(equation) * max(inner)
         else:
             total += _STEPS.get(name, 1) * _elements(equation)
     return total
+
+
+def _trips(equation: core.JaxprEqn) -> int:
+    """A while loop can give a better guess, in a ``jax.named_scope`` such as "40_trips"."""
+    if equation.primitive.name != "while":
+        return equation.params["length"] if equation.primitive.name == "scan" else 1
+    said = re.search(r"(\d+)_trips", str(equation.source_info.name_stack))
+    return int(said[1]) if said else TRIPS
 
 
 def _elements(equation: core.JaxprEqn) -> int:
