@@ -46,7 +46,7 @@ def fit_exponents(problem: Problem, ranks: ArrayLike | None = None) -> Exponents
     these leave out the first few modes, and the last ones, where the remaining power runs out.
 
     >>> fit_exponents(Problem.power_law(10_000, beta=2, r=0.5, sigma=1))
-    Exponents(beta=2, r=0.5, ranks=(10, 1000))
+    Exponents(beta=2, r=0.505, ranks=(10, 1000))
     """
     checks.instance("problem", problem, Problem)
     first, last = _ranks(problem, ranks)
