@@ -13,7 +13,7 @@ import numpy as np
 import jaxcollapse as jc
 from jaxcollapse.driver.execution.sizing import cores
 
-from . import gpu_peers, kernels, peers
+from . import estimators, gpu_peers, kernels, peers
 from .peers import Job
 
 LAMS = np.logspace(-6, 1, 32)
@@ -178,6 +178,19 @@ def _kernel(quick: bool) -> Workload:
     return Workload("seed", ours, rivals, random=True, flops=flops, check=same_fits)
 
 
+def _estimator(name: str, quick: bool) -> Workload:
+    work, (estimator, model) = estimators.workload(quick), estimators.contenders(name)
+    ours, loop = partial(estimators.ours, work, estimator), partial(estimators.loop, work, model)
+
+    def no_worse(risks: np.ndarray) -> None:
+        gaps = np.log(risks).mean(axis=(1, 2)) - np.log(loop(cores())).mean(axis=(1, 2))
+        if gaps.mean() > 3 * gaps.std(ddof=1) / len(gaps) ** 0.5:
+            raise AssertionError("the loop reaches a lower risk, so the times do not compare")
+
+    flops = estimators.flops(name, work)
+    return Workload("seed", ours, {"scikit-learn": loop}, random=True, flops=flops, check=no_worse)
+
+
 def catalogue(quick: bool) -> dict[str, Callable[[], Workload]]:
     """The workloads by name. Quick ones are small, and share their compiled programs."""
 
@@ -203,4 +216,7 @@ def catalogue(quick: bool) -> dict[str, Callable[[], Workload]]:
         "optimum": partial(_theory, "optimum", d, size(16, 3)),
         "million-modes": partial(_theory, "surface", size(10**6, d), size(16, 6)),
         "kernel": partial(_kernel, quick),
+        "network": partial(_estimator, "network", quick),
+        "neighbours": partial(_estimator, "neighbours", quick),
+        "forest": partial(_estimator, "forest", quick),
     }

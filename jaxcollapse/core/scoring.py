@@ -10,9 +10,9 @@ from jaxtyping import Array, Float
 BLOCK = 1024  # test rows whose predictions, or kernel values, exist at one time
 
 
-def blocks(rows: int) -> tuple[int, Array]:
+def blocks(rows: int, most: int = BLOCK) -> tuple[int, Array]:
     """The size of equal blocks, and where each starts. The last may overlap the one before."""
-    count = math.ceil(rows / BLOCK)
+    count = math.ceil(rows / most)
     size = math.ceil(rows / count)
     return size, jnp.arange(count, dtype=jnp.int32) * size
 
@@ -30,10 +30,17 @@ def mean_squared_error(
 
 
 def mean_loss(
-    loss: Callable[[Array, Array], Array], predict: Callable[[Array], Array], X: Array, y: Array
+    loss: Callable[[Array, Array], Array],
+    predict: Callable[[Array], Array],
+    X: Array,
+    y: Array,
+    whole: bool = False,
 ) -> Float[Array, "*fits"]:
-    """The mean of ``loss(predicted, true)`` for each fit that ``predict`` evaluates."""
-    size, starts = blocks(len(X))
+    """The mean of ``loss(predicted, true)`` for each fit that ``predict`` evaluates.
+
+    ``whole`` gives it all the rows at once, as each call may cost a fit.
+    """
+    size, starts = blocks(len(X), len(X) if whole else BLOCK)
 
     @jax.checkpoint
     def total(start: Array) -> Array:

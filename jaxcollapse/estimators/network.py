@@ -53,7 +53,7 @@ class Network(Classifier):
     model: eqx.Module | Builder | None
     classes: int = eqx.field(static=True, repr=False)
 
-    default_lam: ClassVar[float] = 1e-3
+    default_lam: ClassVar[float] = 3e-3
     needs_lam: ClassVar[bool] = False
     nan_cause: ClassVar[str] = "training diverged: scale the features, or lower learning_rate"
 

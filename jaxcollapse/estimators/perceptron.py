@@ -1,4 +1,4 @@
-"""The default network: ReLU layers, and a last layer that starts at zero."""
+"""The default network: dense layers with ReLU between them."""
 
 from itertools import pairwise
 
@@ -25,11 +25,10 @@ class Perceptron(eqx.Module):
 def perceptron(
     key: PRNGKeyArray, features: int, hidden: list[int], outputs: int, dtype: jnp.dtype
 ) -> Perceptron:
-    """Hidden weights are uniform within ± 1 / √inputs."""
-    *shapes, last = pairwise([features, *hidden, outputs])
+    """Weights are uniform within ± 1 / √inputs, and biases are 0."""
+    shapes = list(pairwise([features, *hidden, outputs]))
     weights = [
         jax.random.uniform(own, shape, dtype, -1, 1) / shape[0] ** 0.5
         for own, shape in zip(jax.random.split(key, len(shapes)), shapes, strict=True)
     ]
-    biases = [jnp.zeros(units, dtype) for units in (*hidden, outputs)]
-    return Perceptron([*weights, jnp.zeros(last, dtype)], biases)
+    return Perceptron(weights, [jnp.zeros(units, dtype) for _, units in shapes])

@@ -14,6 +14,7 @@ from ..core import Classifier, Design, Estimator, EstimatorError, host
 from ..core.classifier import indicators, needs_classes
 from ..core.estimator import ScikitLike
 from ..core.numerics import poison
+from ..workers.fitting import Template
 from . import scikit_host
 from .scikit_host import Lesson, Snapshot
 
@@ -66,7 +67,7 @@ class Scikit(Classifier):
         return Lesson(design.X, labels, weight, jax.random.key_data(key))
 
     def predict(self, model: Lesson, X: Array) -> Float[Array, " rows"]:
-        return self._evaluate(model, X, chances=False)
+        return self._evaluate(model, X)
 
     def fit_path(self, key: PRNGKeyArray, design: Design, labels: Array, lams: Array) -> Any:
         """One lesson with a row of labels for each fit, which every λ shares."""
@@ -75,7 +76,7 @@ class Scikit(Classifier):
 
     def predict_path(self, path: Any, X: Array) -> Float[Array, "rows m lam"]:
         lesson, lams = path
-        values = jax.vmap(self.predict, (_LABELS_ONLY, None), 1)(lesson, X)
+        values = jax.vmap(partial(self._evaluate, keep=False), (_LABELS_ONLY, None), 1)(lesson, X)
         return jnp.broadcast_to(values[..., None], (*values.shape, len(lams)))
 
     def chances(self, model: Lesson, X: Array) -> Float[Array, "rows classes"]:
@@ -86,9 +87,11 @@ class Scikit(Classifier):
             )
         return self._evaluate(model, X, chances=True)
 
-    def _evaluate(self, model: Lesson, X: Array, chances: bool) -> Array:
+    def _evaluate(self, model: Lesson, X: Array, chances: bool = False, keep: bool = True) -> Array:
         shape = (len(X), self.classes) if chances else (len(X),)
-        function = partial(scikit_host.evaluate, self.snapshot, self.classes, chances)
+        own = self.snapshot
+        template = Template(own.pickled, own.seeded, own.weights, self.classes, chances, keep)
+        function = partial(scikit_host.evaluate, own, template)
         return host.call(function, jax.ShapeDtypeStruct(shape, X.dtype), X, *model)
 
 

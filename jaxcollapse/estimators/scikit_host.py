@@ -4,7 +4,7 @@ import hashlib
 import inspect
 import warnings
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 from ..core import host
 from ..core.numerics import Values
 from ..workers.fitting import Fit, Template
+
+Place = tuple[int, ...]  # in a batch
 
 
 class Lesson(NamedTuple):
@@ -80,25 +82,21 @@ def _weight_keyword(estimator: Any) -> str | None:
 
 
 def evaluate(
-    snapshot: Snapshot, classes: int, chances: bool, X: np.ndarray, *lesson: np.ndarray
+    snapshot: Snapshot, template: Template, X: np.ndarray, *lesson: np.ndarray
 ) -> np.ndarray:
     """The values at ``X`` of a batch of lessons. One with NaN in it, or no rows, gives NaN."""
     from ..workers import pool  # it needs joblib, which comes with scikit-learn
 
     axes = X.ndim - 2
     batch = np.broadcast_shapes(*(array.shape[:axes] for array in (X, *lesson)))
-    found = np.full((*batch, X.shape[-2], *([classes] if chances else [])), np.nan)
-    arrays = [np.broadcast_to(array, batch + array.shape[axes:]) for array in (X, *lesson)]
-    tasks = {}
-    for place in np.ndindex(batch):
-        rows, *own = (array[place] for array in arrays)
-        if (fit := _fit(snapshot, Lesson(*own))) is not None:
-            tasks[place] = fit, rows
+    found = np.full(
+        (*batch, X.shape[-2], *([template.classes] if template.chances else [])), np.nan
+    )
+    tasks = _tasks(snapshot, batch, X, Lesson(*lesson))
     if not tasks:
         return found
-    template = Template(snapshot.pickled, snapshot.seeded, snapshot.weights, classes)
     try:
-        answer = pool.shared().evaluate(template, list(tasks.values()), chances)
+        answer = pool.shared().evaluate(template, list(tasks.values()))
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise host.failure(f"estimator {snapshot.name} failed with {cause}") from error
@@ -109,12 +107,29 @@ def evaluate(
     return found
 
 
-def _fit(snapshot: Snapshot, lesson: Lesson) -> Fit | None:
-    live = lesson.weight != 0
-    X, y, weight = lesson.X[live], lesson.y[live], lesson.weight[live]
-    if not (live.any() and np.isfinite(y).all() and np.isfinite(weight).all()):
-        return None
-    digest = hashlib.sha256(snapshot.pickled)
-    for array in X, y, weight, lesson.seed.copy():
-        digest.update(array.data)
-    return Fit(digest.digest(), X, y, None if (weight == 1).all() else weight, lesson.seed.tolist())
+def _tasks(
+    snapshot: Snapshot, batch: Place, X: np.ndarray, lessons: Lesson
+) -> dict[Place, tuple[Fit, np.ndarray]]:
+    """The fit and the rows at each place. Rows that several share are hashed and sent once."""
+
+    def own(array: np.ndarray, place: Place) -> Place:
+        return tuple(min(i, length - 1) for i, length in zip(place, array.shape, strict=False))
+
+    @cache
+    def training_rows(place: Place, live: bytes) -> tuple[np.ndarray, bytes]:
+        rows, mask = lessons.X[place], np.frombuffer(live, bool)
+        rows = rows if mask.all() else rows[mask]
+        return rows, hashlib.sha256(rows.data).digest()
+
+    tasks, asked = {}, cache(X.__getitem__)
+    for place in np.ndindex(batch):
+        y, weight, seed = (array[own(array, place)] for array in lessons[1:])
+        live = weight != 0
+        y, weight = y[live], weight[live]
+        if live.any() and np.isfinite(y).all() and np.isfinite(weight).all():
+            rows, hashed = training_rows(own(lessons.X, place), live.tobytes())
+            parts = snapshot.pickled, hashed, y.data, weight.data, seed.data
+            digest = hashlib.sha256(b"".join(parts)).digest()
+            fit = Fit(digest, rows, y, None if (weight == 1).all() else weight, seed.tolist())
+            tasks[place] = fit, asked(own(X, place))
+    return tasks

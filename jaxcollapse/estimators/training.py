@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 Parameters = TypeVar("Parameters")
 
 GOLDEN = (5**0.5 - 1) / 2  # its multiples fill the unit interval most evenly
-MOMENTS = {"b1": 0.9, "b2": 0.99}  # a short memory, for runs of a few hundred steps
+MOMENTS = {"b1": 0.6, "b2": 0.95}  # a short memory, for runs of a few hundred steps
 
 
 def batches(

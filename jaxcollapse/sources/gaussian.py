@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..core import Design, Estimator, Features, Gaussian, Model, Source, checks
 from ..core.numerics import Values, matmul, poison, safe_sqrt, working_dtype
-from ..core.scoring import mean_squared_error
+from ..core.scoring import mean_loss, squared_error
 from ..core.variates import normal, white_rows
 from .problem import Problem
 
@@ -69,7 +69,7 @@ class ProblemSource(Source):
         X = white_rows(key, (TEST_ROWS, problem.d), problem.w0.dtype, self.law)
         X *= safe_sqrt(problem.spectrum)
         predict = partial(estimator.predict_path, path)
-        return mean_squared_error(predict, X, matmul(X, problem.w0))
+        return mean_loss(squared_error, predict, X, matmul(X, problem.w0), estimator.on_host)
 
     def valid(self) -> Values:
         return self.problem.valid()

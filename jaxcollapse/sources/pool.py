@@ -96,11 +96,12 @@ class DataSource(Source):
 
     def risk(self, key: PRNGKeyArray, estimator: Estimator, path: Model) -> Float[Array, "m lam"]:
         predict = partial(estimator.predict_path, path)
+        score = partial(mean_loss, self.loss, whole=estimator.on_host)
         if self.held_out is not None:
-            return mean_loss(self.loss, predict, *self.held_out)
+            return score(predict, *self.held_out)
         assert self.order is not None
         places = self.order[self.pool :]
-        return mean_loss(self.loss, lambda some: predict(self.X[some]), places, self.y[places])
+        return score(lambda some: predict(self.X[some]), places, self.y[places])
 
     def constant_risk(self) -> float:
         """The risk of always predicting the pool's mean, averaged over the splits."""

@@ -1,5 +1,6 @@
 """What a worker does: fit a copy of an estimator, or recall that fit, and evaluate it."""
 
+import gc
 import pickle
 import signal
 import warnings
@@ -8,8 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-KEPT_BYTES = 2**24  # of training rows whose fits are kept; a forest may be a hundred times its rows
+from .mailbox import Letter
+
+# A generator is asked for labels again by each downstream stage, so the latest fits are kept.
 KEPT_FITS = 256
+KEPT_ROWS = 2**15  # of their training rows, for each of which a forest takes about 10 kB
 
 
 class Template(NamedTuple):
@@ -19,12 +23,16 @@ class Template(NamedTuple):
         seeded: the names of its ``random_state`` settings, nested ones too.
         weights: the keyword by which ``fit`` takes row weights.
         classes: how many there are; 0 for regression.
+        chances: give the probability of each class, in place of predictions.
+        keep: its fits will be asked for again.
     """
 
     pickled: bytes
     seeded: tuple[str, ...]
     weights: str | None
     classes: int
+    chances: bool
+    keep: bool
 
 
 class Fit(NamedTuple):
@@ -54,28 +62,30 @@ def prepare() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     joblib.parallel_config(backend="sequential")
+    gc.set_threshold(20_000)  # a fit makes many objects, and few cycles
 
 
-def evaluate(template: Template, tasks: list[tuple[Fit, np.ndarray]], chances: bool) -> Answer:
-    """Each fit's predictions at its rows or, if asked, its probability of each class."""
+def answer(letter: Letter) -> Answer:
+    """``Workers.evaluate``. The estimator gets copies, as it may keep its inputs or change them."""
     import sklearn
 
+    template, tasks = letter.open()
     known = template.pickled in _validated  # its settings need checking only once
     with (
         warnings.catch_warnings(record=True) as caught,
         sklearn.config_context(skip_parameter_validation=known),
     ):
-        values = [_values(template, fit, X, chances) for fit, X in tasks]
+        values = [_values(template, fit, X.copy()) for fit, X in tasks]
     _validated.add(template.pickled)
     return Answer(values, {f"{each.category.__name__}: {each.message}" for each in caught})
 
 
-def _values(template: Template, fit: Fit, X: np.ndarray, chances: bool) -> np.ndarray:
+def _values(template: Template, fit: Fit, X: np.ndarray) -> np.ndarray:
     if template.classes and np.ptp(fit.y) == 0:  # a total collapse, which many refuse to fit
-        only = np.arange(template.classes) == fit.y[0] if chances else fit.y[0]
+        only = np.arange(template.classes) == fit.y[0] if template.chances else fit.y[0]
         return np.broadcast_to(only, (len(X), *np.shape(only)))
     model = _fitted(template, fit)
-    if chances:
+    if template.chances:
         found = np.zeros((len(X), template.classes))
         found[:, model.classes_] = model.predict_proba(X)
         return found
@@ -83,19 +93,20 @@ def _values(template: Template, fit: Fit, X: np.ndarray, chances: bool) -> np.nd
 
 
 def _fitted(template: Template, fit: Fit) -> Any:
-    if fit.digest not in _models:
-        model = pickle.loads(template.pickled)  # a fresh copy, sooner than ``clone`` makes one
-        if template.seeded:
-            seeds = np.random.SeedSequence(fit.seed).generate_state(len(template.seeded)) >> 1
-            model.set_params(**dict(zip(template.seeded, seeds.tolist(), strict=True)))
-        weights = {} if fit.weight is None else {str(template.weights): fit.weight}
-        y = fit.y.astype(int) if template.classes else fit.y.copy()
-        model.fit(fit.X.copy(), y, **weights)  # some write to their inputs
-        _models[fit.digest] = model, fit.X.nbytes
-        while len(_models) > 1 and _too_many():
+    if fit.digest in _models:
+        return _models[fit.digest][0]
+    model = pickle.loads(template.pickled)  # a fresh copy, sooner than ``clone`` makes one
+    if template.seeded:
+        seeds = np.random.SeedSequence(fit.seed).generate_state(len(template.seeded)) >> 1
+        model.set_params(**dict(zip(template.seeded, seeds.tolist(), strict=True)))
+    weights = {} if fit.weight is None else {str(template.weights): fit.weight.copy()}
+    model.fit(fit.X.copy(), fit.y.astype(int) if template.classes else fit.y.copy(), **weights)
+    if template.keep:
+        _models[fit.digest] = model, len(fit.y)
+        while len(_models) > KEPT_FITS or (len(_models) > 1 and _kept_rows() > KEPT_ROWS):
             _models.popitem(last=False)
-    return _models[fit.digest][0]
+    return model
 
 
-def _too_many() -> bool:
-    return len(_models) > KEPT_FITS or sum(size for _, size in _models.values()) > KEPT_BYTES
+def _kept_rows() -> int:
+    return sum(rows for _, rows in _models.values())
