@@ -105,6 +105,7 @@ def relabel(
     kept = np.array([0, generations(chain, checks.integer("n", n), (0,), None)])
     if chain.estimator_given(estimator) is not estimator:
         raise ValueError("chain has an estimator of its own, but relabel fits kernel")
+    data.require_numbers("relabel")
     source = DataSource.of(data, sigma, resplit=False)
     last = jax.tree.map(lambda x: x[1], generator_models(key, source, estimator, chain, kept))
     rows, *amounts = last.fitted

@@ -47,6 +47,7 @@ def estimate_problem(
     [False, True]
     """
     checks.instance("data", data, Data)
+    data.require_numbers("the theory")
     kernel, sigma = as_kernel(kernel), checks.non_negative("sigma", sigma, (0,))
     X, y = np.asarray(data.X), np.asarray(data.y, np.float64)
     if data.resplit:  # every seed draws its own split, so no row is a test row

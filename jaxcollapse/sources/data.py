@@ -57,6 +57,11 @@ class Data(eqx.Module):
         if self.classes:
             self._check_classes()
 
+    def require_numbers(self, purpose: str) -> None:
+        """Raise ValueError if the targets are classes."""
+        if self.classes:
+            raise ValueError(f"data has classes, but {purpose} needs a target of numbers")
+
     def _check_classes(self) -> None:
         count = len(self.classes)
         if count < 2:

@@ -128,3 +128,10 @@ def test_a_doubtful_target_is_refused(y, task, cause):
 def test_class_numbers_are_checked():
     with pytest.raises(ValueError, match="y_test must hold places in classes"):
         Data(X, X[:, 0] % 2, X, X[:, 0], classes=("a", "b"))
+
+
+def test_class_numbers_are_never_taken_for_measurements():
+    with pytest.raises(ValueError, match="data has classes"):
+        jc.kernels.estimate_problem(CLASSES, jc.kernels.RBF(), 0.1)
+    with pytest.raises(ValueError, match="data has classes"):
+        jc.kernels.relabel(0, CLASSES, jc.kernels.RBF(), jc.Chain(30, 0.1), sigma=0, n=1)
