@@ -15,6 +15,7 @@ EXAMPLES = {
     "simulate": [
         "--d 300 --n 0,1,5 --T 1000 --lam 1e-3 --out run.nc",
         "--beta 2 --T 10:1e6:11 --ell 0.8 --plot scaling.png",
+        "--data houses.csv --target price --estimator forest",
     ],
     "predict": ["--workflow accumulate --n 0..10 --lam 0", "--spectrum s.csv --w0 w.csv --json"],
     "optimize": [
@@ -68,6 +69,8 @@ def _root(_: bool = _flag("--version", False, "Print it.", callback=_print_versi
 @_command
 def simulate(
     linear: flags.Linear,
+    data: flags.Data,
+    model: flags.Model,
     generators: flags.Generators,
     downstream: flags.Downstream,
     seeds: flags.Seeds,
@@ -79,9 +82,10 @@ def simulate(
 ) -> None:
     """Measure the risk over many seeds, beside its prediction."""
     with invocation(hosts, output):
-        from . import runs
+        from . import estimators, runs
 
-        runs.linear(linear, generators, downstream, seeds, sampler, run, output, route)
+        case = estimators.case(linear, data, model, generators, downstream)
+        runs.simulated(case, seeds, sampler, run, output, route)
 
 
 @_command

@@ -5,8 +5,9 @@ import dataclasses
 import numpy as np
 
 from .. import datasets
+from ..driver.execution import cluster
 from . import flags, setting
-from .invocation import together
+from .invocation import note, together
 from .setting import Case
 
 
@@ -14,7 +15,18 @@ def data_case(
     source: flags.Data, model: str, generators: flags.Generators, downstream: flags.Downstream
 ) -> tuple[datasets.Data, Case]:
     """The data set and its case. ``model`` opens the heading, as in ``"rbf kernel"``."""
-    data = together(lambda: _read(source))
+    data = together(lambda: read(source))
+    return data, case_of(data, source, model, generators, downstream)
+
+
+def case_of(
+    data: datasets.Data,
+    source: flags.Data,
+    model: str,
+    generators: flags.Generators,
+    downstream: flags.Downstream,
+) -> Case:
+    """The case of a data set that ``read`` gave."""
     (pool, columns), held_out = data.X.shape, len(data.X_test)
     subject = f"{model}, {columns:,} features, {pool:,} + {held_out:,} test rows"
     generators = generators._replace(
@@ -23,19 +35,31 @@ def data_case(
     )
     downstream = downstream._replace(T=downstream.T or [min(1000, pool)])
     if source.mnist:
-        return data, setting.case(None, subject, generators, downstream)
-    spread = float(np.std(data.y, dtype=np.float64))
+        return setting.case(None, subject, generators, downstream)
+    spread = 0.0 if data.classes else float(np.std(data.y, dtype=np.float64))
     case = setting.case(None, subject, generators, downstream, spread)
-    target = "centred" if data.centred else "not centred"
-    summary = f"scaling = {source.scaling or 'columns'}; target {target}, s.d. = {spread:g}"
-    return data, dataclasses.replace(case, notes=(summary, *data.notes))
+    target = f"target {'centred' if data.centred else 'not centred'}, s.d. = {spread:g}"
+    if data.classes:
+        target = "the risk is the error rate, and a noise the chance of another label"
+    summary = f"scaling = {source.scaling or 'columns'}; {target}"
+    return dataclasses.replace(case, notes=(summary, *data.notes))
 
 
-def _read(source: flags.Data) -> datasets.Data:
+def report_notes(case: Case, output: flags.Output) -> None:
+    """JSON has no heading, so what was done to the data goes to standard error."""
+    if output.json and cluster.is_first():
+        for sentence in case.notes:
+            note(sentence)
+
+
+def read(source: flags.Data) -> datasets.Data:
+    """The data set that the flags name."""
     options = {name: value for name, value in source._asdict().items() if value is not None}
     if folder := options.pop("mnist", None):
         flags.refuse(options, "does not go with --mnist")
         return datasets.mnist(folder)
     if "data" not in options:
         raise ValueError("give --data FILE with --target COLUMN, or --mnist FOLDER")
+    if "classify" in options:
+        options["task"] = "classification" if options.pop("classify") else "regression"
     return datasets.load(options.pop("data"), key=options.pop("split_key", 0), **options)

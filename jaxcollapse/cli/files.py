@@ -29,6 +29,7 @@ _NAMED = "chain", "sigma", "real_fraction", "kernel", "data_sha256", "key", "que
 def stamp(run: xr.Dataset) -> str:
     """A mark of the question that a run answers, however many seeds it has."""
     words = [str(run.attrs.get(name)) for name in _NAMED] + [run.attrs.get("features", "gaussian")]
+    words += [run.attrs[name] for name in ("estimator", "classes") if name in run.attrs]
     names = ["n", "T", "spectrum", "w0"]
     if "question" not in run.attrs:  # an optimum's ridges are only those of its curves
         names.append("ridge")

@@ -9,6 +9,7 @@ from .numbers import counts, interval, number, values, whole
 Numbers = Any  # a list of floats, or None; typer would read ``list`` as a repeated flag
 
 _problem, _data, _kernel = panel("Problem"), panel("Data"), panel("Kernel")
+_model = panel("Estimator")
 _chain = panel("Generators (a list is a schedule: one value per generation)")
 _grid = panel("Axes: 0,1,5 or 0..10 or 1e-4:1:9 (log range) or lin:0:1:11")
 _search, _sampling = panel("What to optimise"), panel("Sampling")
@@ -55,6 +56,9 @@ class Data(NamedTuple):
     center: bool | None = _data(
         "--center/--no-center", None, "Subtract the target's mean.", metavar=" ", show_default="on"
     )
+    classify: bool | None = _data(
+        "--classify/--no-classify", None, "The target is classes; so it is if words.", metavar=" "
+    )
     header: bool | None = _header(_data)
     decimal: str | None = _decimal(_data)
     separator: str | None = _data("--separator", None, "Between its cells.", metavar="MARK")
@@ -62,6 +66,19 @@ class Data(NamedTuple):
         "--comments/--no-comments", None, "Whether '# ' starts a comment.", metavar=" "
     )
     mnist: Path | None = _data("--mnist", None, "MNIST in place of --data.", metavar="FOLDER")
+
+
+class Model(NamedTuple):
+    estimator: str | None = _model(
+        "--estimator",
+        None,
+        "ridge, kernel, projection, network, forest, boosting or neighbours.",
+        show_default="ridge; with --data, kernel",
+    )
+    setting: list[str] | None = _model(
+        "--setting", None, "One of its settings; repeatable.", metavar="NAME=VALUE"
+    )
+    sampled: bool = _model("--sampled", False, "Draw class labels from its probabilities.")
 
 
 class Kernel(NamedTuple):
@@ -122,7 +139,7 @@ class Search(NamedTuple):
 
 
 class Seeds(NamedTuple):
-    seeds: int | None = _sampling("--seeds", None, "Runs: 100, or 10 for a kernel.", whole)
+    seeds: int | None = _sampling("--seeds", None, "Runs: 100, or 10 on a data set.", whole)
     key: int | None = _sampling("--key", None, "The random key.", whole, show_default="0")
 
 

@@ -29,14 +29,17 @@ def panel(title: str | None) -> Callable[..., Any]:
 
 
 def flattened(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer each field of a parameter that is a NamedTuple, and pack them again on a call."""
+    """Show typer each field of a parameter that is a NamedTuple, and pack them again on a call.
+
+    Groups that have a field of the same name share one flag.
+    """
     own = inspect.signature(command).parameters
     groups = {name: p.annotation for name, p in own.items() if hasattr(p.annotation, "_fields")}
 
     @functools.wraps(command)
     def packed(**given: Any) -> None:
-        made = {name: kind(*map(given.pop, kind._fields)) for name, kind in groups.items()}
-        command(**given, **made)
+        made = {name: kind(*map(given.get, kind._fields)) for name, kind in groups.items()}
+        command(**{name: made[name] if name in groups else given[name] for name in own})
 
     parameters = [
         part.replace(kind=inspect.Parameter.KEYWORD_ONLY)
@@ -45,6 +48,7 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
             inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
         )
     ]
+    parameters = list({parameter.name: parameter for parameter in parameters}.values())
     packed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     packed.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return packed

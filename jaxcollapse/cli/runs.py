@@ -13,12 +13,12 @@ from ..driver import simulate
 from ..driver.labelled.modelled import modelled, precise
 from ..estimators import KernelRidge
 from ..theory.equivalent.estimate import EstimatedProblem
-from . import files, flags, setting, theory
-from .data import data_case
+from . import files, flags, theory
+from .data import data_case, report_notes
 from .invocation import note, together
 from .setting import Case
 
-KERNEL_SEEDS = 10
+DATA_SEEDS = 10
 KERNELS: dict[str, Any] = {
     "rbf": kernels.RBF,
     "polynomial": kernels.Polynomial,
@@ -26,17 +26,15 @@ KERNELS: dict[str, Any] = {
 }
 
 
-def linear(
-    problem: flags.Linear,
-    generators: flags.Generators,
-    downstream: flags.Downstream,
+def simulated(
+    case: Case,
     seeds: flags.Seeds,
     sampler: flags.Sampler,
     run: flags.Run,
     output: flags.Output,
     route: str,
 ) -> None:
-    case = together(lambda: setting.linear(problem, generators, downstream))
+    report_notes(case, output)
     _run(case, seeds, run, output, route=route, **flags.given(sampler))
 
 
@@ -54,13 +52,9 @@ def kernel(
     function, data, case = _kernel_case(source, choice, generators, downstream)
     stage = case.stage | {"estimator": KernelRidge(function)}
     case = dataclasses.replace(case, problem=data, stage=stage)
+    report_notes(case, output)
     if task == "simulate":
-        _run(
-            case,
-            seeds._replace(seeds=KERNEL_SEEDS if seeds.seeds is None else seeds.seeds),
-            run,
-            output,
-        )
+        _run(case, seeds, run, output)
         return
     flags.refuse(flags.given(run._replace(theory=not run.theory)), "needs --task simulate")
     with precise():
@@ -76,6 +70,8 @@ def kernel(
 def _run(
     case: Case, seeds: flags.Seeds, run: flags.Run, output: flags.Output, **sampler: Any
 ) -> None:
+    if seeds.seeds is None and isinstance(case.problem, datasets.Data):
+        seeds = seeds._replace(seeds=DATA_SEEDS)
     features = name_of(as_features(sampler.get("features", "gaussian")))
 
     def require_outputs() -> None:
@@ -102,10 +98,11 @@ def _kernel_case(
     if name in KERNELS:
         function = KERNELS[name](**settings)
         return function, *data_case(source, f"{name} kernel", generators, downstream)
-    misplaced = flags.given(source).keys() & {"mnist", "scaling", "categorical"}
+    misplaced = flags.given(source).keys() & {"mnist", "scaling", "categorical", "classify"}
     flags.refuse(misplaced, f"does not apply to --kernel {name}")
     unscaled = source._replace(scaling="none")
     table, case = data_case(unscaled, f"{name} kernel", generators, downstream)
+    table.require_numbers(f"--kernel {name}")
     data, lookup = features_as_gram(table, source.split_key or 0)
     return lookup, data, case
 

@@ -30,8 +30,7 @@ class Classifier(Estimator):
 def needs_classes(name: str) -> ValueError:
     """The error for a classifier that is given numbers to predict."""
     return ValueError(
-        f"estimator {name} needs classes: read a data set with task='classification' "
-        "(--task classification)"
+        f"estimator {name} needs classes: read a data set with task='classification' (--classify)"
     )
 
 

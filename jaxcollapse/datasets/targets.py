@@ -5,11 +5,11 @@ import pandas as pd
 
 from . import cells
 from .encoding import categories, look_like_categories
-from .notes import Notes, counted, listed, option
+from .notes import Notes, counted, listed
 
 TASKS = None, "regression", "classification"
 MOST_CLASSES = 1000
-_AS_CLASSES = option("task", "classification")
+_AS_CLASSES = "task='classification' (--classify)"
 
 
 def read(column: pd.Series, task: str | None) -> np.ndarray:
