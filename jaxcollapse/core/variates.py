@@ -175,5 +175,17 @@ def bartlett(key: PRNGKeyArray, T: Array, rows: int, d: int) -> Float[Array, "ro
     dof = T - jnp.arange(rows, dtype=T.dtype)
     diagonal = jnp.sqrt(chi_squared(diagonal_key, dof))[:, None]
     i, j = jnp.indices((rows, d))
-    upper = white_rows(upper_key, (rows, d), T.dtype)
+    upper = (
+        _upper_half(upper_key, d, T.dtype)
+        if rows == d > 64
+        else white_rows(upper_key, (rows, d), T.dtype)
+    )
     return jnp.where((j < i) | (dof < 1)[:, None], 0, jnp.where(i == j, diagonal, upper))
+
+
+def _upper_half(key: PRNGKeyArray, d: int, dtype: Any) -> Float[Array, "d d"]:
+    """``white_rows`` above the diagonal, at half the cost: short rows fill the gaps of long ones."""
+    i, j = jnp.indices((-(-d // 2), d), jnp.uint32)
+    row, column = jnp.where(j > i, i, d - 1 - i), jnp.where(j > i, j, d - 1 - j)
+    folded = variate_at(key, row, column, dtype)
+    return jnp.concatenate([folded, folded[: d // 2][::-1, ::-1]])

@@ -56,3 +56,10 @@ def test_chi_squared_has_its_law(precision):
     for dof, column in zip(dofs, draws.T, strict=False):
         assert stats.kstest(column, stats.chi2(dof).cdf).pvalue > 1e-3
     assert not draws[:, -2:].any()
+
+
+def test_a_square_factor_holds_the_draws_of_a_shorter_one(x64):
+    """From 65 rows on, a square one draws only its upper half."""
+    key, T = jax.random.key(0), np.float64(500)
+    factor = jax.jit(variates.bartlett, static_argnums=(2, 3))
+    np.testing.assert_allclose(factor(key, T, 67, 67)[:66], factor(key, T, 66, 67), atol=1e-14)

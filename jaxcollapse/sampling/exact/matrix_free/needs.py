@@ -107,9 +107,9 @@ def least_time(d: int, lams: int, teachers: int) -> float:
 def dense_time(rows: int, d: int, groups: int, lams: int, teachers: int, graded: bool) -> float:
     """The same for a whole dense stage. ``graded`` means that only a QR for each λ is accurate."""
     draw, products = 10 * groups * rows * d, rows * rows * d / 15
-    factors = lams * rows**3 / 4 if graded else min(lams / 30, 0.13) * rows**3
+    factors = lams * rows**3 / 4 if graded else min(lams / 30, 0.08) * rows**3
     solves = lams * teachers * rows * d / (12 if rows == d else 4)
-    return draw + (products if groups == 1 else 6 * products) + factors + solves
+    return draw + (products if groups == 1 else 2.5 * products) + factors + solves
 
 
 def capacity_for(needs: Sequence[Needs], in_turn: bool = False) -> Capacity:
