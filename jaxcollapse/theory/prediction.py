@@ -9,7 +9,9 @@ from ..core.checks import Numbers
 from ..sources import Problem
 from ..workflows import Workflow
 from . import outcomes
+from .estimates import settled, trusted
 from .outcomes import Decomposition
+from .recursions.choose import recipe_of
 from .setting import Setting
 
 
@@ -46,7 +48,8 @@ def risk(
     >>> print(f"{jc.risk(problem, chain, n=3, T=1100, lam=0):.3f}")  # 0.001 + 3 × 0.04
     0.121
     """
-    return Setting.of(problem, chain, n, T, lam, real_fraction, options).run(outcomes.risk)
+    setting = Setting.of(problem, chain, n, T, lam, real_fraction, options)
+    return trusted(setting.run(outcomes.risk), problem, chain, n, T, lam)
 
 
 def decompose(
@@ -68,7 +71,7 @@ def decompose(
     n = checks.generation("n", n)
     setting = Setting.of(problem, chain, n, T, lam, real_fraction, options)
     begun = Setting.of(problem, chain, n + (n == 0), T, lam, real_fraction, options)
-    return setting.run(outcomes.decomposition, begun)
+    return trusted(setting.run(outcomes.decomposition, begun), problem, chain, n, T, lam)
 
 
 def generator_risk(problem: Problem, chain: Workflow, n: Numbers) -> Array:
@@ -78,4 +81,6 @@ def generator_risk(problem: Problem, chain: Workflow, n: Numbers) -> Array:
     >>> print(f"{generator_risk(jc.Problem.isotropic(100, 0.1), jc.Chain(200, 0.2), n=3):.3f}")
     0.120
     """
-    return Setting.of(problem, chain, n).run(outcomes.generator_risk)
+    risks = Setting.of(problem, chain, n).run(outcomes.generator_risk)
+    stage = recipe_of(settled(problem, chain)).stage
+    return trusted(risks, problem, chain, n, stage.T.max(), stage.lam.min())

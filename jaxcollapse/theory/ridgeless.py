@@ -12,6 +12,7 @@ from ..core.checks import Numbers
 from ..core.numerics import Values, is_traced, poison
 from ..sources import Problem
 from ..workflows import Workflow
+from .estimates import settled, trusted
 from .modes import no_derivative
 from .prediction import decompose, risk
 from .recursions.choose import NoTheoryError, choose, recipe_of
@@ -35,7 +36,7 @@ def ridgeless_risk(problem: Problem, chain: Workflow, n: Numbers, T: Numbers) ->
     3.0 1.5
     """
     checks.instance("problem", problem, Problem)
-    recipe = recipe_of(chain)
+    recipe = recipe_of(settled(problem, chain))
     d, valid = problem.rank, problem.valid()
     for name, size in ("T", checks.size("T", T)), ("T0", recipe.stage.T):
         enough = size >= d + 2
@@ -78,11 +79,13 @@ def null_crossing(
     clean = risk(problem, chain, 0, T, lam)
     # Rounding must not make a model that is the null predictor seem worse than it.
     null = jnp.full_like(clean, problem.null_risk * (1 + 8 * jnp.finfo(clean.dtype).eps))
-    recursion, _ = choose(problem, recipe_of(chain), 0)
+    recursion, _ = choose(problem, recipe_of(settled(problem, chain)), 0)
     if recursion is CLOSED_FORM:
         growth = decompose(problem, chain, 1, T, lam).collapse
         first = jnp.where(growth > 0, jnp.floor((null - clean) / growth) + 1, jnp.inf)
         first = jnp.where(clean > null, 0, first)
+        last = jnp.minimum(jnp.where(first < jnp.inf, first, horizon), 10**6)
+        first = trusted(poison(first, ~jnp.isnan(growth)), problem, chain, last, T, lam)
     else:
         horizon = min(horizon, reach(problem.d)) if recursion is MEMORY else horizon
         first = _search(problem, chain, T, lam, null, horizon)
@@ -105,12 +108,17 @@ def _search(
     size = max(1, MOST_VALUES // max(problem.d, null.size))
     first = jnp.full_like(null, jnp.inf)
     for start in range(0, last + 1, size):
-        behind = risks(np.arange(start, min(start + size, last + 1))) > null
-        first = jnp.where(behind.any(0), jnp.minimum(first, start + behind.argmax(0)), first)
-        if not is_traced(first) and jnp.isfinite(first).all():
+        values = risks(np.arange(start, min(start + size, last + 1)))
+        stops = ~(values <= null)  # a risk that is not known leaves the answer unknown too
+        place = stops.argmax(0)
+        found = jnp.where(
+            jnp.isnan(jnp.take_along_axis(values, place[None], 0)[0]), jnp.nan, start + place
+        )
+        first = jnp.where(stops.any(0) & (first == jnp.inf), found, first)
+        if not is_traced(first) and (first != jnp.inf).all():
             return first
     if last == most:
         return first
     halfway, end = risks(np.array([last // 2, last]))
     level = end + 2000 * (end - halfway) <= null  # at its recent pace, for 1,000 more horizons
-    return jnp.where(level | (first < jnp.inf), first, jnp.nan)
+    return jnp.where(level | (first != jnp.inf), first, jnp.nan)

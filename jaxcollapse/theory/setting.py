@@ -15,6 +15,7 @@ from ..estimators import Ridge
 from ..sources import Problem
 from ..workflows import Recipe, Workflow
 from . import arguments, general, programs
+from .estimates import settled
 from .holding import require_stage
 from .modal import ModalProblem
 from .modes import no_derivative
@@ -61,8 +62,7 @@ class Setting:
         dtype = arguments.working_type(problem, T, lam, real_fraction)
         T, lam = checks.size("T", T), arguments.ridge(lam, T)
         stage = Stage.downstream(T, lam, problem.sigma, real_fraction, Ridge(), options or {})
-        checks.instance("chain", chain, Workflow)
-        chain, n = chain.settled(stage.estimator), checks.generation("n", n)
+        chain, n = settled(problem, chain, stage.estimator), checks.generation("n", n)
         recipe, last = recipe_of(chain), math.inf if is_traced(n) else int(n.max())
         arguments.broadcast(n=n, **_grid(stage))
         chain.check(0 if is_traced(n) else int(last), problem.d)

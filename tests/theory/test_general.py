@@ -188,3 +188,14 @@ def test_other_combinations_have_no_theory(chain, options):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         jc.risk(POWER_LAW, PAPER, 2, 40, 0.1, **options)
+
+
+def test_every_setting_may_be_traced_and_bad_values_are_nan():
+    def verified(x):
+        verifier = jc.Verifier(x[0], x[1], 0.1)
+        chain = jc.Chain(60, 0.3, 0.01, real_fraction=x[2], verifier=verifier)
+        return jc.risk(POWER_LAW, chain, 2, 40, 0.01, 0.5, real_weight=x[3])
+
+    points = np.array([[1, 0.1, 0, 0.3], [-1, 0.1, 0, 0.3], [1, 0.1, 0.2, 0.3], [1, 0.1, 0, 1.5]])
+    got = jax.jit(jax.vmap(verified))(points)
+    np.testing.assert_allclose(got, [verified(points[0]), np.nan, np.nan, np.nan], rtol=1e-5)

@@ -13,6 +13,7 @@ from ...descent import Optimum, minimize_ridge
 from ...sources import Problem
 from ...workflows import Workflow
 from ..blocks import block_size
+from ..estimates import Estimate, trusted
 from ..modal import ModalProblem
 from ..outcomes import cell_risk, over_stages
 from ..setting import Setting
@@ -46,7 +47,11 @@ def optimal_lambda(
     setting = Setting.of(problem, chain, n, T, math.inf, real_fraction, options)
     trajectory = checks.choice("trajectory", trajectory, (False, True))
     passes = PASSES if setting.plain else GRID
-    return setting.run(_optimum_with_trajectory if trajectory else _optimum, passes=passes)
+    best = setting.run(_optimum_with_trajectory if trajectory else _optimum, passes=passes)
+    if not isinstance(problem, Estimate):
+        return best
+    lam = jnp.where(jnp.isnan(best.lam), 0, best.lam)
+    return Optimum(*trusted(best[:3], problem, chain, n, T, lam), best.trajectory)
 
 
 def best_ridge(setting: Setting, generators: Moments) -> Optimum:

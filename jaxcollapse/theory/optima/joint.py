@@ -18,6 +18,7 @@ from ...estimators import Ridge
 from ...sources import Problem
 from ...workflows import StagedWorkflow
 from .. import arguments, outcomes
+from ..estimates import settled, trusted
 from ..recursions.choose import recipe_of
 from ..setting import Setting
 from .best_ridge import best_ridge
@@ -93,7 +94,11 @@ def optimize(
         if (value := getattr(stage, name)) is not None:
             checks.penalty(name, value, (0,))
     free = parameters(problem, chain, stage, n, names, bounds or {}, dtype)
-    first, last = with_values(chain, stage, {name: span.inner for name, span in free.items()})
+    first, last = with_values(
+        cast(StagedWorkflow, settled(problem, chain)),
+        stage,
+        {name: span.inner for name, span in free.items()},
+    )
     cell = float(last.T), float(last.lam), float(last.real_fraction)
     setting = Setting.of(problem, first, n, *cell, _options(last), tuned=True)
     inputs, own_descent = arguments.staged((free, first), dtype), "lam" in set(names) - free.keys()
@@ -110,13 +115,15 @@ def optimize(
     visits = [jax.device_get(evaluate(x)[2]) for x in points]
     best = {name: np.asarray(x, float) for name, x in setting.problem.accept(visits[-1]).items()}
     chain, stage = with_values(chain, stage, {name: best[name] for name in names})
+    outcome = jnp.asarray(visits[-1]["risk"]), jnp.asarray(converged & visits[-1]["converged"])
+    risk, sound = trusted(outcome, problem, chain, n, T, stage.lam)
     return Tuning(
         {name: best[name] if best[name].ndim else float(best[name]) for name in names},
         chain,
         float(stage.lam),
         float(stage.real_fraction),
-        float(best["risk"]),
-        converged and bool(best["converged"]),
+        float(risk),
+        bool(sound),
         {name: np.array([visit[name] for visit in visits]) for name in (*names, "risk")},
         _options(stage),
     )
