@@ -3,14 +3,23 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import jax
 import numpy as np
 import xarray as xr
 
 from ..core import checks
-from .results.grid import Grid
+from .results.grid import Axes, Grid
+
+
+class Point(NamedTuple):
+    """The fields of an ``Experiment`` in which the points of a sweep differ."""
+
+    grid: Grid
+    teach: Callable[..., Any]
+    assess: Sequence[Callable[..., Any]]
+    brief: bool
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,8 @@ class Experiment:
         brief: a seed that needs little memory also needs little time, so it can be batched freely.
         nan_cause: what to tell the user if a seed gives NaN.
         on_host: its fits run outside JAX, so a wide batch saves little and risks more seeds.
+        points, swept_axes: those of a sweep, whose first point the fields above then hold. Its
+            ``theory``, ``infinite_mean`` and ``least_seeds`` cover the cells of all the points.
     """
 
     grid: Grid
@@ -46,6 +57,13 @@ class Experiment:
     brief: bool = False
     nan_cause: str = "a fit overflowed, or had no rows"
     on_host: bool = False
+    points: Sequence[Point] = ()
+    swept_axes: Axes | None = None
+
+    @property
+    def axes(self) -> Axes:
+        """Those of the result."""
+        return self.swept_axes or self.grid.axes
 
 
 class RunOptions(TypedDict, total=False):

@@ -14,17 +14,19 @@ import numpy as np
 import xarray as xr
 
 from .execution import cluster, memory, outputs, progress, termination
-from .execution.engine import Batch, Engine
+from .execution.engine import Engine
+from .execution.runner import Batch, Runner
 from .execution.sizing import Size
+from .execution.sweep_engine import SweepEngine
 from .experiment import Experiment, Options
 from .results import checkpoint, layout, storage
-from .results.grid import Grid
+from .results.grid import Axes
 from .results.tally import Moments, Summary, Tally
 
 
-def require_room(grid: Grid, options: Options) -> None:
+def require_room(axes: Axes, options: Options) -> None:
     """Refuse a result that this host cannot hold. Call it before any work on the grid."""
-    cells, free = math.prod(grid.shape), memory.free_on_host()
+    cells, free = math.prod(axes.shape), memory.free_on_host()
     memory.require(80 * cells, free, "the grid", "ask for fewer n, T or lam")
     if not options.summary:
         copies = 1 if options.out is None else 2  # reading the file back takes as much again
@@ -39,7 +41,7 @@ def run(experiment: Experiment, options: Options) -> xr.Dataset:
     """
     with termination.after_cleanup(options.out is not None) as check, ExitStack() as stack:
         engine, path, saved = _start(experiment, options, stack)
-        tally = Tally(options.seeds, experiment.grid.shape, options.dtype, options.summary)
+        tally = Tally(options.seeds, experiment.axes.shape, options.dtype, options.summary)
         if saved:
             tally.restore(saved)
             checkpoint.require_same_draws(np.asarray(tally.first), _seed_zero(engine))
@@ -70,13 +72,14 @@ def run(experiment: Experiment, options: Options) -> xr.Dataset:
 
 def _start(
     experiment: Experiment, options: Options, stack: ExitStack
-) -> tuple[Engine, Path | None, dict[str, Any]]:
+) -> tuple[Runner, Path | None, dict[str, Any]]:
     """Make every check that can refuse the run, and settle what all processes must share."""
-    engines, paths = [], []
+    engines: list[Runner] = []
+    paths = []
     identity = partial(layout.identity, experiment, options)
 
     def prepare() -> dict[str, Any]:
-        require_room(experiment.grid, options)
+        require_room(experiment.axes, options)
         saved: dict[str, Any] = {}
         if options.out is not None and cluster.is_first():
             if not isinstance(options.out, str | os.PathLike):
@@ -87,7 +90,7 @@ def _start(
             checkpoint.require_writer(paths[0])
             if not options.overwrite:
                 saved = checkpoint.saved_seeds(paths[0], identity(), options.seeds)
-        engines.append(Engine(experiment, options))
+        engines.append((SweepEngine if experiment.points else Engine)(experiment, options))
         job = ""
         if jax.process_count() > 1:
             job = f"{layout.fingerprint(identity())} {options.seeds} {jax.local_device_count()}"
@@ -100,7 +103,7 @@ def _start(
     return engines[0], paths[0] if paths else None, outcomes[0]
 
 
-def _seed_zero(engine: Engine) -> np.ndarray:
+def _seed_zero(engine: Runner) -> np.ndarray:
     """As every process finds it."""
     with engine.map([0]) as batches:
         batch = next(batches)
@@ -109,7 +112,7 @@ def _seed_zero(engine: Engine) -> np.ndarray:
 
 
 @contextmanager
-def _batches(engine: Engine, done: int, seeds: int) -> Iterator[Iterator[Batch]]:
+def _batches(engine: Runner, done: int, seeds: int) -> Iterator[Iterator[Batch]]:
     """Seeds ``done`` to ``seeds``. The processes take batches in turn.
 
     The last round is padded with later seeds, which are dropped, so that one shape is compiled.

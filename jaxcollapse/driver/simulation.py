@@ -1,6 +1,5 @@
 """``simulate``: Monte Carlo for any source, workflow and estimator."""
 
-from collections.abc import Callable
 from typing import Any, Unpack
 
 import jax
@@ -13,30 +12,29 @@ from ..core.estimator import AnyEstimator
 from ..core.features import as_features
 from ..core.numerics import is_traced
 from ..estimators.foreign import as_estimator
-from ..sampling.choose import choose
 from ..sampling.job import ROUTES, Job, as_source, generations, last_stage
-from ..sampling.tails import tails
 from ..sources import Data, Problem
 from ..workflows import Workflow
 from .experiment import Experiment, Options, RunOptions
-from .labelled.prediction import beside_simulation
-from .results import baseline, inputs
+from .planning import experiment_over, job_maker, settled
+from .results import baseline
 from .results.grid import Grid
-from .ridge_use import check_ridges, default_lam
+from .ridge_use import default_lam
 from .run import require_room, run
-from .sweeps import Scenario, Sweep
+from .sweeps import Ridges, Scenario, StageKeywords, Sweep, SweepValues
 
 
 def simulate(
     problem: Problem | Data,
     chain: Workflow,
     n: Numbers,
-    T: Numbers,
-    lam: Numbers | Callable[[float], Numbers] | None = None,
+    T: Numbers | None = None,
+    lam: Ridges | None = None,
     seeds: int = 100,
     key: Key = 0,
     method: str = "auto",
     *,
+    sweep: SweepValues | None = None,
     real_fraction: float = 0.0,
     real_weight: float | None = None,
     synthetic: Synthetic | None = None,
@@ -63,6 +61,8 @@ def simulate(
             An estimator that has no ridge needs none.
         key: an integer or a JAX key.
         method: ``auto`` for the cheapest exact sampler, or ``literal`` to draw every design.
+        sweep: further axes, as ``{"sigma0": [0.1, 0.5]}``, for any numeric setting. A setting, or
+            T, can instead be tied to the axes, as by ``"T0": lambda d: 2 * d`` or ``"T": "3*d"``.
         real_fraction: the share of downstream rows that keep their true labels.
         real_weight: their share of the loss; by default every row counts alike.
         synthetic, verifier: how the other rows differ from real ones, and who filters them.
@@ -75,7 +75,8 @@ def simulate(
         options: ``out``, ``overwrite``, ``summary``, ``precision``, ``batch_size``, ``progress``.
 
     Returns:
-        ``risk`` over (seed, n, T, lam), with ``risk_mean``, ``risk_stderr`` and ``theory``.
+        ``risk`` over (seed, the swept axes, n, T, lam), with ``risk_mean``, ``risk_stderr`` and
+        ``theory``.
 
     >>> import jaxcollapse as jc
     >>> problem, chain = jc.Problem.isotropic(d=8, sigma=0.3), jc.Chain(T0=20, sigma0=0.2)
@@ -84,21 +85,24 @@ def simulate(
     """
     settings = Options(seeds, key, **options)
     estimator = None if estimator is None else as_estimator(estimator)
-    grid = Grid.of(n, T, default_lam(estimator) if lam is None else lam)
-    require_room(grid, settings)
-    stage = StageOptions(
-        real_weight=real_weight, synthetic=synthetic, verifier=verifier, estimator=estimator
-    )
+    parts: StageKeywords = {"synthetic": synthetic, "verifier": verifier, "estimator": estimator}
+    stage = parts | StageKeywords(real_fraction=real_fraction, real_weight=real_weight, sigma=sigma)
+    ridges = default_lam(estimator) if lam is None else lam
+    swept = Sweep.of(problem, chain, n, T, ridges, sweep, **stage)
+    require_room(swept.axes, settings)
+    checks.choice("theory", theory, (False, True))
     sampler: dict[str, Any] = {
         "method": method,
         "features": features,
         "average": average,
         "route": route,
     }
-    job = job_of(problem, chain, grid, settings, real_fraction, sigma, **sampler, **stage)
-    result = run(
-        experiment(problem, job, grid, checks.choice("theory", theory, (False, True))), settings
-    )
+
+    def job(point: Scenario) -> Job:
+        given = point.problem, point.chain, point.grid, settings, point.real_fraction, point.sigma
+        return job_of(*given, **sampler, **point.options)
+
+    result = run(experiment_over(swept, job_maker(job), theory), settings)
     baseline.compare(result)
     return result
 
@@ -126,13 +130,11 @@ def job_of(
         )
     source = as_source(problem, sigma, features)
     n = generations(chain, grid.n, (1,), source.modes)
-    if not chain.valid():
-        raise ValueError("chain holds a value that is not allowed")
     last = last_stage(source, grid.T.astype(np.float64), grid.ridge, real_fraction, stage)
     literal = checks.choice("method", method, ("auto", "literal")) == "literal"
     return Job(
         source,
-        chain.settled(last.estimator),
+        settled(chain, last),
         n,
         last,
         options.dtype,
@@ -145,40 +147,8 @@ def job_of(
 
 
 def experiment(problem: Problem | Data, job: Job, grid: Grid, theory: bool = True) -> Experiment:
-    """One seed's plan, with what identifies the run and what is known of its result."""
-    check_ridges(job)
-    plan, recorded = choose(job), inputs.of(problem, job)
-    infinite_mean, least_seeds = tails(job, plan.averages_chain)
-
-    def predict() -> xr.DataArray | None:
-        if not theory or not getattr(job.source, "law", Gaussian()).has_fourth_moment:
-            return None
-        stage = job.stage
-        parts = stage.real_weight, stage.synthetic, stage.verifier, stage.estimator
-        sigma = None if isinstance(problem, Problem) else job.source.sigma
-        point = Scenario(problem, job.workflow, grid, stage.real_fraction, *parts, sigma)
-        if (found := beside_simulation(Sweep([point], {}, {}, {}))) is None:
-            return None
-        risks = np.where(infinite_mean & ~np.isnan(found.values), np.inf, found.values)
-        return xr.DataArray(risks, attrs=found.attrs)
-
-    cause = job.stage.estimator.nan_cause
-    if job.dtype == np.float32:
-        cause += ", or use float64"
-    if job.stage.verifier or getattr(job.workflow, "verifier", None):
-        cause = f"the verifier kept no row, or {cause}"
-    elif job.workflow.recipe is None:
-        cause = f"a size passed the workflow's capacity, or {cause}"
-    on_host = job.stage.estimator.on_host or job.teaching.on_host
-    return Experiment(
-        grid,
-        plan.teach,
-        plan.assess,
-        recorded,
-        predict,
-        infinite_mean,
-        least_seeds,
-        plan.brief,
-        cause,
-        on_host,
-    )
+    """The experiment of one job."""
+    stage, sigma = job.stage, None if isinstance(problem, Problem) else job.source.sigma
+    parts = stage.real_weight, stage.synthetic, stage.verifier, stage.estimator
+    point = Scenario(problem, job.workflow, grid, stage.real_fraction, *parts, sigma)
+    return experiment_over(Sweep([point], {}, {}, {}), lambda _: job, theory)

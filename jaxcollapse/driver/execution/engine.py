@@ -1,20 +1,15 @@
-"""Runs batches of seeds on this process's devices."""
+"""One experiment's programs, and a batch of seeds through them."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
-from functools import cache, cached_property
-from itertools import islice
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from threadpoolctl import ThreadpoolController
+from jax.sharding import NamedSharding, PartitionSpec
 
-from ...core import host
 from ...core.frozen import is_frozen, once
 from ...core.numerics import unseen
 from ...sampling.exact.matrix_free import enlarged
@@ -22,80 +17,27 @@ from ..experiment import Experiment, Options
 from ..results.tally import Summary
 from . import memory, outputs, programs, sizing
 from .builds import Builds
-from .halves import Halves
+from .halves import Half, Halves
+from .runner import Batch, Runner
 
-Batch = np.ndarray | Summary
 
-
-class Engine:
-    """Sizes the batches at once, or refuses the job; compiles and runs them on demand."""
+class Engine(Runner):
+    """Sizes one experiment's batches at once, or refuses it; compiles and runs them on demand."""
 
     def __init__(self, experiment: Experiment, options: Options) -> None:
-        self.options, self.ridges = options, experiment.grid.shape[-1]
-        self.devices = jax.local_devices()
+        super().__init__(options)
+        self.ridges, self.key = experiment.grid.shape[-1], programs.stream(options.key)
         self.on_cpu = self.devices[0].platform == "cpu"
-        self.mesh = Mesh(np.array(self.devices), (programs.SEEDS,))
-        self.key = programs.stream(options.key)
         self.halves = Halves(experiment, options.dtype, self.mesh)
         self.per_seed = self.halves.per_seed
-        per_device = -(-options.seeds // jax.device_count())
-        job = sizing.Job(
-            self.per_seed, per_device, experiment.brief, options.batch_size, experiment.on_host
-        )
-        platform, free = self.devices[0].platform, self.halves.free
-        self.size = sizing.choose(job, platform, len(self.devices), free)
+        self.size = self.sized(experiment.brief, experiment.on_host, self.halves.free)
 
     @property
-    def batch(self) -> int:
-        """Seeds per batch, over all local devices."""
-        return self.size.width * self.size.rounds * len(self.devices)
+    def all_halves(self) -> list[Half]:
+        return self.halves.all
 
-    @contextmanager
-    def map(self, starts: Iterable[int]) -> Iterator[Iterator[Batch]]:
-        """Start on the batch that begins at each start, and give the batches in order.
-
-        Samples come as whole batches; a summary leaves out any seeds past the last one asked for.
-        """
-        several = self.size.workers * len(self.devices) > 1
-        blas = _blas(any(half.measure.decomposes for half in self.halves.all))
-        with blas.limit(limits=1 if several else None), ExitStack() as stack:
-            stack.enter_context(host.failures_reported())
-            batches = self._in_order(iter(starts), stack)
-            next(batches)
-            yield batches
-
-    def _in_order(self, starts: Iterator[int], stack: ExitStack) -> Iterator[Any]:
-        """Gives None once the work has begun. If memory runs out, it goes on in smaller calls."""
-        size, begun = self.size, False
-        waiting = deque(islice(starts, 2 * size.workers + 1))
-        if not waiting:  # the run is complete, so nothing need be compiled
-            yield None
-        while waiting:
-            seeds = max(self.options.seeds // jax.process_count(), self.batch)
-            builds, pool = (
-                Builds(self.halves, self.mesh, size, seeds),
-                ThreadPoolExecutor(size.workers),
-            )
-            stack.callback(builds.close)
-            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
-            job = self._whole_batch, builds, size, self._inputs
-            pending: deque[Future[Batch]] = deque(pool.submit(*job, start) for start in waiting)
-            if not begun:
-                begun = True
-                yield None
-            try:
-                while pending:
-                    yield pending[0].result()
-                    pending.popleft(), waiting.popleft()
-                    for start in islice(starts, 1):
-                        waiting.append(start)
-                        pending.append(pool.submit(*job, start))
-                return
-            except (MemoryError, RuntimeError, ValueError) as error:
-                if not memory.ran_out(error):
-                    raise
-            pool.shutdown(cancel_futures=True)
-            size = sizing.halved(size)
+    def worker(self, builds: Builds, size: sizing.Size) -> Callable[[int], Batch]:
+        return partial(self._whole_batch, builds, size, self._inputs)
 
     def _whole_batch(
         self, builds: Builds, size: sizing.Size, inputs: list[Any], start: int
@@ -106,7 +48,7 @@ class Engine:
         if not np.isnan(risks.sum()) or self._roomier is None:
             return batch
         alone, roomier = sizing.Size(1, 1, 1), self._roomier
-        with closing(Builds(roomier.halves, self.mesh, alone, self.batch)) as builds:
+        with closing(Builds(roomier.all_halves, self.mesh, alone, self.batch)) as builds:
             return roomier._whole_batch(builds, alone, roomier._inputs, start)
 
     @cached_property
@@ -180,10 +122,3 @@ def _typed(array: Any, dtype: np.dtype) -> Any:
     if isinstance(array, jax.Array) and array.dtype == dtype:
         return array
     return unseen(np.asarray(array, dtype))
-
-
-@cache
-def _blas(with_lapack: bool) -> ThreadpoolController:
-    if with_lapack:  # jaxlib calls SciPy's, which must be loaded for threadpoolctl to find it
-        import scipy.linalg  # noqa: F401
-    return ThreadpoolController().select(user_api="blas")

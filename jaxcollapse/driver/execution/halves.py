@@ -26,6 +26,17 @@ class Half(NamedTuple):
     arrays: list[Any]
     stream: np.ndarray
 
+    @classmethod
+    def of(
+        cls, module: Any, stream: np.ndarray, dtype: np.dtype, mesh: Mesh, *teachers: Any
+    ) -> "Half":
+        skeleton, arrays = programs.Skeleton.of(module)
+        types = [jax.ShapeDtypeStruct(x.shape, _run_type(x.dtype, dtype)) for x in arrays]
+        leaves, tree = jax.tree.flatten((types, teachers))
+        signature = programs.Signature(skeleton, tree, tuple(leaves), dtype == np.float64)
+        measure = programs.measure(signature, mesh.devices.flat[0].platform)
+        return cls(signature, measure, arrays, stream)
+
 
 class Halves:
     """Measures one seed, or refuses it.
@@ -60,12 +71,7 @@ class Halves:
         return _run_type(array.dtype, self.dtype)
 
     def _half(self, module: Any, stream: np.ndarray, *teachers: Any) -> Half:
-        skeleton, arrays = programs.Skeleton.of(module)
-        types = [jax.ShapeDtypeStruct(array.shape, self.type_of(array)) for array in arrays]
-        leaves, tree = jax.tree.flatten((types, teachers))
-        signature = programs.Signature(skeleton, tree, tuple(leaves), self.dtype == np.float64)
-        measure = programs.measure(signature, self.mesh.devices.flat[0].platform)
-        return Half(signature, measure, arrays, stream)
+        return Half.of(module, stream, self.dtype, self.mesh, *teachers)
 
     def _pieces(self, ridges: int) -> list[list[Half]]:
         """The pieces of a T share its stream, and so its design. The last is padded."""

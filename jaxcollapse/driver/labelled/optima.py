@@ -94,11 +94,11 @@ def optimum(
         warnings.warn(
             f"the descent did not converge in {failed} rows", RuntimeWarning, stacklevel=2
         )
-    sizes, paths = dict(list(swept.axes.sizes.items())[:-1]), question.paths(swept.points[0])
+    sizes = {dim: size for dim, size in swept.axes.sizes.items() if dim != "lam"}
     for name, part in columns.items():
         dims, listed = tuple(sizes), part.shape[3:]
         if listed:  # a schedule, or a number for each mode
-            dims += ("generation" if paths[name][:-1] == ("chain",) else "entry",)
+            dims += ("entry" if name.endswith("spectrum") else "generation",)
         result[name] = dims, part.reshape(*sizes.values(), *listed)
     baseline.compare(result)
     return result

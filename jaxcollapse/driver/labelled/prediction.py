@@ -17,6 +17,7 @@ from ...workflows import StagedWorkflow, Workflow
 from ..results import baseline
 from ..results.layout import OWN_VERSIONS
 from ..sweeps import Ridges, Scenario, StageKeywords, Sweep, SweepValues
+from .batched import at_once
 from .modelled import cells_of, modelled, precise, risks, risks_and_parts, stacked
 
 STAMPS = {"model": "theory"} | OWN_VERSIONS
@@ -90,7 +91,12 @@ class Predictions:
         self._verdicts: list[Verdict] = []
         self.failures: list[ValueError] = []
         with precise():
-            columns, axes = stacked(sweep.each(self._at)), sweep.axes
+            found = at_once(function, sweep.points)
+            for place, point in enumerate(sweep.points):
+                if place not in found:
+                    with sweep.naming(place):
+                        found[place] = self._at(point)
+            columns, axes = stacked([found[place] for place in sorted(found)]), sweep.axes
             verdicts = [np.array(causes) for causes in zip(*self._verdicts, strict=True)]
             self.reason = Verdict(*verdicts).reason if verdicts else ""  # type: ignore[arg-type]
         self.variables = {name: axes.label(part.astype(float)) for name, part in columns.items()}

@@ -66,15 +66,10 @@ class Question:
             refuse(self._shares_given(sweep), "does not go with {}, which finds it", "max_risk")
         if not self.tunes_lam and point.grid.shape[2] > 1:
             raise ValueError(f"this search holds lam fixed, so {spelled('lam')} takes one value")
-        for name, path in self.paths(point).items():
-            if path in sweep.paths.values():
+        known = settings.paths(point) if sweep.sizes else {}
+        for name in self.names if self.max_risk is None else self.shares:
+            if known.get(name) in sweep.paths.values():
                 raise ValueError(f"{name} is swept, so it cannot be optimised too")
-
-    def paths(self, point: Scenario) -> dict[str, settings.Path]:
-        """Where each setting that the search finds is, but for λ."""
-        known = settings.paths(point, lists=True)
-        names = self.names if self.max_risk is None else self.shares
-        return {name: known[name] for name in names if name in known}
 
     def describe(self, point: Scenario) -> str:
         """The question as a result records it."""

@@ -14,7 +14,7 @@ from ...workflows import StagedWorkflow
 from ..results.grid import Grid
 from ..simulated_optimum import optimal_lambda_mc
 from ..simulation import simulate
-from ..sweeps import Scenario, settings
+from ..sweeps import Scenario
 from .modelled import risks, risks_and_parts, stacked
 from .question import Question
 
@@ -112,17 +112,15 @@ class _CellByCell(BestRidge):
         rows = []
         for i, j in np.ndindex(len(self.n), len(self.T)):
             lam = None if self.question.tunes_lam else self.case.grid.ridge[j, 0]
-            found, values = self._solve_cell(int(self.n[i]), self.T[j], lam)
             cell = dataclasses.replace(self.case, grid=Grid.of(self.n[i], self.T[j], 0))
-            paths = self.question.paths(cell)
-            lost = any(np.isnan(value).any() for value in values.values())
-            changes = {paths[name]: value for name, value in values.items()}
-            self.best.append(None if lost else settings.changed(cell, changes))
+            found, changes = self._solve_cell(int(self.n[i]), self.T[j], lam)
+            withheld = np.isnan(found["risk_star"])
+            self.best.append(None if withheld else dataclasses.replace(cell, **changes))
             rows.append(found)
         return self._over_cells(rows)
 
     def _solve_cell(self, n: int, T: int, lam: float | None) -> tuple[dict[str, Any], dict]:
-        """What to report, and the values of the settings there."""
+        """What to report, and the arguments that have other values there."""
         raise NotImplementedError
 
     def _evaluate(self, function: Callable[..., Arrays], ridges: np.ndarray) -> Arrays:
@@ -148,11 +146,13 @@ class Joint(_CellByCell):
             self.problem, self.chain, n, T, question.names, bounds=question.bounds, **fixed
         )
         found = _named(best.lam, best.risk, best.converged)
-        values = {name: best.values[name] for name in question.names if name != "lam"}
-        for name, path in question.paths(case).items():
-            idle = n == 0 and path[0] in ("chain", "real_fraction")  # clean data does not feel it
-            found[name] = np.nan * values[name] if idle else values[name]
-        return found, values
+        felt = {"real_weight", "width", "synthetic.spectrum"}  # what matters even at n = 0
+        if case.synthetic or case.verifier:
+            felt.add("real_fraction")
+        for name, value in best.values.items():
+            if name != "lam":
+                found[name] = value if n or name in felt else np.nan * value
+        return found, {"chain": best.chain, "real_fraction": best.real_fraction, **best.options}
 
 
 class RealShare(_CellByCell):
@@ -169,7 +169,13 @@ class RealShare(_CellByCell):
         )
         found = {"lam_star": least.lam, "risk_star": least.risk}
         found |= dict.fromkeys(question.shares, least.real_fraction) | {"feasible": least.feasible}
-        return found, dict.fromkeys(question.shares, least.real_fraction if least.feasible else 1.0)
+        share = least.real_fraction if least.feasible else 1.0
+        changes: dict[str, Any] = {}
+        if "real_fraction" in question.shares:
+            changes["real_fraction"] = share
+        if "chain.real_fraction" in question.shares:
+            changes["chain"] = self.chain.replace(real_fraction=share)
+        return found, changes
 
 
 def _named(lam: Any, risk: Any, converged: Any) -> Arrays:

@@ -12,7 +12,7 @@ import xarray as xr
 
 from ...core.version import VERSION
 from ..experiment import Experiment, Options
-from .grid import CELL, indexed
+from .grid import indexed
 from .tally import Tally
 
 FORMAT_VERSION = 2
@@ -23,12 +23,13 @@ VERSIONS = OWN_VERSIONS | {
     "numpy_version": np.__version__,
     "python_version": platform.python_version(),
 }
+_OPTIONAL = "real_weight", "synthetic", "verifier", "estimator", "sweep"
 
 
 def identity(experiment: Experiment, options: Options) -> xr.Dataset:
     """All that two runs must share for one to continue the other."""
     attrs = _settings(experiment, options)
-    return indexed(xr.Dataset(experiment.inputs.variables, experiment.grid.coords(), attrs))
+    return indexed(xr.Dataset(experiment.inputs.variables, experiment.axes.coords, attrs))
 
 
 def _settings(experiment: Experiment, options: Options) -> dict[str, Any]:
@@ -50,6 +51,7 @@ def fingerprint(run: xr.Dataset) -> str:
 def differences(run: xr.Dataset, saved: xr.Dataset) -> list[Hashable]:
     """The parts of an identity that a saved run does not share."""
     attributes = [k for k, v in run.attrs.items() if not np.array_equal(saved.attrs.get(k, ()), v)]
+    attributes += [k for k in _OPTIONAL if k in saved.attrs and k not in run.attrs]
     variables = [k for k, v in run.variables.items() if k not in saved or not v.equals(saved[k])]
     if "lam" in variables or "T" in variables:  # the table of ridges only repeats these
         variables = [name for name in variables if name != "ridge"]
@@ -65,12 +67,13 @@ def assemble(experiment: Experiment, options: Options, tally: Tally, theory: Any
         "theory": np.broadcast_to(np.nan if theory is None else theory, mean.shape).astype(float),
     }
     variables: dict[Any, Any] = {}
+    dims = tuple(experiment.axes.sizes)
     if tally.samples is None:
         cells |= {"sample_mean": mean, "sample_spread": spread, "first_seed": tally.first}
     else:
-        variables = {"seed": np.arange(seeds), "risk": (("seed", *CELL), tally.samples)}
-    variables |= {name: (CELL, values) for name, values in cells.items()}
+        variables = {"seed": np.arange(seeds), "risk": (("seed", *dims), tally.samples)}
+    variables |= {name: (dims, values) for name, values in cells.items()}
     devices = f"{jax.device_count()} x {jax.local_devices()[0].device_kind}"
     attrs = _settings(experiment, options) | {"seeds": seeds, "device": devices} | VERSIONS
     variables = dict(experiment.inputs.variables) | variables
-    return indexed(xr.Dataset(variables, experiment.grid.coords(), attrs))
+    return indexed(xr.Dataset(variables, experiment.axes.coords, attrs))

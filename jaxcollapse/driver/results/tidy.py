@@ -21,7 +21,7 @@ def rows(result: xr.Dataset, samples: bool = False) -> pd.DataFrame:
     names = [name for name in (SIMULATED if "risk_mean" in result else PREDICTED) if name in result]
     if "ridge" not in result.coords or not names:  # a figure's data, with axes of its own
         return result.to_dataframe().reset_index()
-    return _table(result, names)
+    return _table(result, [*names, "constant_risk"] if "constant_risk" in result else names)
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
@@ -49,7 +49,9 @@ def _table(result: xr.Dataset, names: list[str]) -> pd.DataFrame:
 def _optima(result: xr.Dataset) -> pd.DataFrame:
     """The answers alone. A setting that differs by generation gives a list in each row."""
     found = result.drop_dims(["lam", "mode", "seed"], errors="ignore")
-    names = list(map(str, found))
+    names = [str(name) for name in found if name not in ("null_risk", "constant_risk")]
+    if "constant_risk" in found:
+        names.append("constant_risk")
     lists = [name for name in names if {"generation", "entry"} & set(found[name].dims)]
     table = _table(found, [name for name in names if name not in lists])
     for name in lists:

@@ -63,6 +63,11 @@ class Scenario:
         checks.instance("chain", self.chain, Workflow)
         return self.chain.settled(self.stage.estimator, getattr(self.problem, "default_lam0", None))
 
+    def shares_stage(self, other: "Scenario") -> bool:
+        """Whether the downstream stage is made of the very same objects."""
+        names = "problem", "grid", *StageKeywords.__annotations__
+        return all(getattr(self, name) is getattr(other, name) for name in names)
+
     def recorded(self) -> xr.Dataset:
         """The variables and attributes by which a result names this scenario."""
         return inputs.of_setting(self.problem, self.source, self.stage, self.workflow)

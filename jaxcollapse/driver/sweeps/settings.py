@@ -19,17 +19,17 @@ from .scenario import Scenario
 Path = tuple[str, ...]
 
 WHOLE = {"d", "T", "T0", "width", "subsample", "degree"}
-_OPTIONAL = {"real_weight", "subsample", "gamma", "spectrum", "shift", "shift_variance", "noise"}
+_OPTIONAL = {"real_weight", "subsample", "gamma", "shift", "shift_variance", "noise"}
 _TAKEN = {*CELL, "ell", "ridge", "seed", "mode", "risk", "theory", "bias", "variance", "rho"}
 
 
-def paths(scenario: Scenario, lists: bool = False) -> dict[str, Path]:
-    """Each setting that is one number, or with ``lists`` several, under its shortest clear name."""
+def paths(scenario: Scenario) -> dict[str, Path]:
+    """Each setting that is one number, under its shortest clear name."""
     found: dict[str, Path] = {name: (name,) for name in ("sigma", "real_fraction", "real_weight")}
     if isinstance(scenario.problem, Problem) and (family := scenario.problem.family):
         found |= {name: ("problem", name) for name in family.settings}
     for owner in "chain", "estimator", "synthetic", "verifier":
-        for path in _numbers(_part(scenario, owner), (owner,), lists):
+        for path in _numbers(_part(scenario, owner), (owner,)):
             short = [step for step in path if step not in ("estimator", "kernel")]
             name = short[1] if len(path) == 2 and owner == "chain" else ".".join(short)
             found[".".join(path) if name in found or name in _TAKEN else name] = path
@@ -51,12 +51,6 @@ def is_whole(scenario: Scenario, path: Path) -> bool:
     for step in path:
         value = _fields(value).get(step)
     return path[-1] in WHOLE or (len(path) > 1 and isinstance(value, int))
-
-
-def changed(scenario: Scenario, values: Mapping[Path, Any]) -> Scenario:
-    """A scenario with these values. Each object that they touch checks them."""
-    owners = {owner(scenario, path) for path in values}
-    return dataclasses.replace(scenario, **{o: rebuilt(scenario, o, values) for o in owners})
 
 
 def owner(scenario: Scenario, path: Path) -> str:
@@ -123,13 +117,12 @@ def _fields(part: Any) -> dict[str, Any]:
     return {f.name: getattr(part, f.name) for f in dataclasses.fields(part) if f.init and f.repr}
 
 
-def _numbers(part: object, path: Path, lists: bool) -> Iterator[Path]:
+def _numbers(part: object, path: Path) -> Iterator[Path]:
     for name, value in _fields(part).items():
         if isinstance(value, int | float) or eqx.is_array(value):
-            if np.asarray(value).dtype.kind in "iuf" and (lists or not np.ndim(value)):
+            if np.asarray(value).dtype.kind in "iuf" and not np.ndim(value):
                 yield (*path, name)
         elif value is None and name in _OPTIONAL:
-            if lists or name != "spectrum":
-                yield (*path, name)
+            yield (*path, name)
         elif name == "synthetic" or isinstance(value, eqx.Module):
-            yield from _numbers(_part(part, name), (*path, name), lists)
+            yield from _numbers(_part(part, name), (*path, name))

@@ -32,7 +32,7 @@ class Whitened(eqx.Module):
 
     @property
     def d(self) -> int:
-        return len(self.spectrum)
+        return self.spectrum.shape[-1]
 
     @property
     def rank(self) -> Values:
