@@ -1,4 +1,4 @@
-"""Risk over λ, T or n."""
+"""Risk over λ, T, n or a swept setting."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def risk(
     An infinite mean is a triangle on the top edge, and a mean with infinite variance is hollow.
 
     Args:
-        over: ``"lam"``, ``"T"``, ``"n"`` or ``"ell"``; by default the longest axis.
+        over: ``"lam"``, ``"T"``, ``"n"``, ``"ell"`` or a swept name; by default the longest axis.
         bars: one ``"stderr"`` of the mean, or one ``"std"`` of the seeds, each way.
         best: mark λ* on curves over λ.
         marks: how to draw the simulation, as for ``Axes.errorbar``: ``marker``, ``linestyle``.
@@ -58,12 +58,14 @@ def risk(
     columns = at, cells["risk_mean"], spread * cells["risk_stderr"], cells["theory"], apart
     palette, marks = style.colours(cells.sizes[hue]), cbook.normalize_kwargs(marks, Line2D)
     for i, j in np.ndindex(cells.sizes[hue], cells.sizes[shape]):
-        row = tuple({hue: i, shape: j}.get(each, slice(None)) for each in CELL)
+        row = cells.line(axis, **{hue: i, shape: j})
         look = {"color": palette[i], "marker": style.MARKERS[j % len(style.MARKERS)]} | marks
         curve(ax, *(column[row] for column in columns), **look)
         if starred[row][0]:
             star = stars[row][0], cells["risk_star"][row][0]
             ax.plot(*star, color=look["color"], zorder=4, label="_best", **style.STAR)
+    if "constant_risk" in result:
+        ax.axhline(float(result["constant_risk"].max()), label="_constant", **style.CONSTANT)
     _scale(ax, np.stack([cells["risk_mean"], cells["theory"]]), name)
     ax.set(ylabel="risk", title=cells.title(axis))
     if legend:
@@ -105,7 +107,13 @@ def curve(
 
 def _roles(cells: Cells, axis: str) -> tuple[str, str]:
     """The axis that colours tell apart, which is n where it can be, and the one that markers do."""
-    first, second = (other for other in CELL if other != axis)
+    others = [other for other in cells.varying if other != axis]
+    if len(others) > 2:
+        raise ValueError(
+            f"curves show three axes, but {', '.join(cells.varying)} vary: select some"
+        )
+    others += [other for other in CELL if other not in (axis, *others)]
+    first, second = sorted(others[:2], key=lambda other: other != "n")
     crowded = cells.sizes[second] > max(cells.sizes[first], len(style.MARKERS))
     return (second, first) if crowded or cells.sizes[first] == 1 else (first, second)
 

@@ -38,6 +38,7 @@ def marks(cells: Cells, bars: str, starred: Any) -> list[Line2D]:
         (~np.isnan(cells["theory"]), _key("theory", ls="--")),
         (np.isinf(error) & np.isfinite(mean), _key("infinite variance", marker="o", mfc="white")),
         (np.isinf(cells[cells.risk]), _key("infinite risk", marker="^")),
+        ("constant_risk" in cells.result, _key("constant predictor", **style.CONSTANT)),
         (starred, _key(star, color="white", **style.STAR)),
     ]
     return [key for drawn, key in wanted if np.any(drawn)]

@@ -8,9 +8,8 @@ from matplotlib.patches import Patch
 
 from ..core import checks
 from ..driver.labelled.recomputed import with_optimum
-from ..driver.results.grid import CELL
 from ..sources import Problem
-from . import style
+from . import boundaries, style
 from .cells import Cells
 
 
@@ -45,13 +44,30 @@ def heatmap(values: xr.DataArray, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def risk_map(result: xr.Dataset, ax: Axes | None = None, *, theory: bool = False) -> Axes:
-    """The simulated risk, or the ``theory``, over the two of n, T and λ that vary."""
+def risk_map(
+    result: xr.Dataset,
+    ax: Axes | None = None,
+    *,
+    theory: bool = False,
+    boundary: float | str | None = None,
+) -> Axes:
+    """The simulated risk, or the ``theory``, over the two axes that vary.
+
+    Args:
+        boundary: a risk to outline, in the simulation and in the theory. ``"null"`` is that of
+            predicting zero on a ``Problem``, and ``"constant"`` that of the mean on a data set.
+    """
     cells = Cells.of(result)
     if len(cells.varying) != 2:
-        raise ValueError(f"a map needs exactly two of n, T and lam to vary, not {cells.varying}")
+        raise ValueError(f"a map needs exactly two axes to vary, not {cells.varying}")
     name = "theory" if theory else cells.risk
+    excess = None if boundary is None else boundaries.excess(cells, boundary)
     ax = heatmap(_plane(cells, name, cells.varying), ax)
+    if excess is not None:
+        planes = {
+            str(k): _plane(Cells(excess), str(k), cells.varying) for k in ("risk_mean", "theory")
+        }
+        boundaries.outline(ax, planes, boundary)
     ax.set_title(cells.title())
     return ax
 
@@ -59,14 +75,20 @@ def risk_map(result: xr.Dataset, ax: Axes | None = None, *, theory: bool = False
 def lambda_map(
     result: xr.Dataset, ax: Axes | None = None, *, problem: Problem | None = None
 ) -> Axes:
-    """λ* over n and T: the theory's or, where there is none, the best λ that the run tried.
+    """λ* over two axes: the theory's or, where there is none, the best λ that the run tried.
 
     Args:
         problem: for a kernel run, its ``estimate_problem``, to map the predicted λ*.
     """
     cells = Cells(with_optimum(Cells.of(result).result, problem))
-    ax = heatmap(_plane(cells, "lam_star", ["n", "T"]), ax)
-    ax.set_title(r"best $\lambda$ of those tried" if "best" in cells.result.attrs else "")
+    varying = [axis for axis in cells.varying if axis != "lam"]
+    if len(varying) > 2:
+        raise ValueError(f"a map shows two axes, but {', '.join(varying)} vary: select some")
+    still = [axis for axis in ("n", "T") if axis not in varying and cells.result[axis].size == 1]
+    shown = [axis for axis in cells.sizes if axis in (*varying, *still)[:2]]
+    ax = heatmap(_plane(cells, "lam_star", shown), ax)
+    tried = r"best $\lambda$ of those tried" if "best" in cells.result.attrs else ""
+    ax.set_title(",  ".join(filter(None, [tried, cells.title("lam", *shown)])))
     return ax
 
 
@@ -76,7 +98,7 @@ def _plane(cells: Cells, name: str, axes: list[str]) -> xr.DataArray:
         values = cells.values(axis)
         places = np.arange(1, cells.sizes[axis] + 1)
         coords |= {"ridge number": places} if values is None else {cells.name(axis): values}
-    plane = cells[name][tuple(slice(None) if axis in axes else 0 for axis in CELL)]
+    plane = cells[name][tuple(slice(None) if axis in axes else 0 for axis in cells.sizes)]
     return xr.DataArray(plane, coords, list(coords), name)
 
 

@@ -15,9 +15,24 @@ MARKERS = ("o", "s", "D", "v", "P", "X", "p")
 GREY = "0.3"
 LEGEND: dict[str, Any] = {"fontsize": "small", "framealpha": 0.85, "edgecolor": "none"}
 STAR: dict[str, Any] = {"marker": "*", "ms": 12, "mec": "black", "mew": 0.6, "ls": ""}
+CONSTANT: dict[str, Any] = {"color": GREY, "ls": ":", "lw": 1.2}
 PANEL = 5.0, 3.8  # inches
 
-SYMBOLS = {"n": "n", "T": "T", "lam": r"\lambda", "ell": r"\ell"}
+SYMBOLS = {
+    "n": "n",
+    "T": "T",
+    "lam": r"\lambda",
+    "ell": r"\ell",
+    "d": "d",
+    "r": "r",
+    "beta": r"\beta",
+    "gamma": r"\gamma",
+    "xi": r"\xi",
+    "sigma": r"\sigma",
+    "sigma0": r"\sigma_0",
+    "lam0": r"\lambda_0",
+    "T0": "T_0",
+}
 _LABELS = {
     "n": "generation $n$",
     "T": "sample size $T$",
@@ -28,7 +43,14 @@ _LABELS = {
     "sigma0": r"synthetic label noise $\sigma_0$",
     "lam0": r"generators' ridge $\lambda_0$",
     "lam_star": r"best ridge $\lambda^{\!\ast}$",
+    "d": "features $d$",
+    "beta": r"capacity exponent $\beta$",
+    "r": "source exponent $r$",
+    "xi": r"distillation weight $\xi$",
     "real_fraction": "share of real rows",
+    "real_weight": "real rows' share of the loss",
+    "chain.real_fraction": "generators' share of real rows",
+    "chain.width": "generators' width",
     "risk_mean": "risk (simulation)",
     "theory": "risk (theory)",
 }
@@ -81,6 +103,13 @@ def label(name: Any) -> str:
     return _LABELS.get(name, str(name).replace("$", r"\$"))
 
 
+def caption(name: str, value: float) -> str:
+    """A setting and its value."""
+    if name in SYMBOLS:
+        return f"${SYMBOLS[name]} = {number(value)}$"
+    return name.replace("$", r"\$") + f" = ${number(value)}$"
+
+
 def number(value: float) -> str:
     """A number as mathtext, without the dollar signs."""
     if value == np.inf:
@@ -105,7 +134,7 @@ def place(ax: Axes, which: str, name: Any, values: np.ndarray) -> np.ndarray:
     even = len(inner) > 2 and np.diff(inner).max() <= 3 * np.diff(inner).min()
     wide = high / low >= (100 if name == "n" else 10) and not even and values.min() >= 0
     if not (wide or np.isinf(values).any() or (name == "lam" and not even)):
-        if name in ("n", "T"):
+        if name in ("n", "T", "T0", "d", "width"):
             axis.set_major_locator(ticker.MaxNLocator("auto", integer=True, min_n_ticks=1))
         return values
     ax.set(**{f"{which}scale": "log"})
