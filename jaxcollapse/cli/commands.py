@@ -15,6 +15,7 @@ EXAMPLES = {
     "simulate": [
         "--d 300 --n 0,1,5 --T 1000 --lam 1e-3 --out run.nc",
         "--beta 2 --T 10:1e6:11 --ell 0.8 --plot scaling.png",
+        "--n 5 --sweep sigma0=0.05:1:20 --sweep T0=320:3000:20 --plot phases.png",
         "--data houses.csv --target price --estimator forest",
     ],
     "predict": ["--workflow accumulate --n 0..10 --lam 0", "--spectrum s.csv --w0 w.csv --json"],
@@ -23,7 +24,7 @@ EXAMPLES = {
         "--workflow blend --n 50 --over lam,weight",
         "--n 5 --max-risk 0.05",
     ],
-    "kernel": ["--data houses.csv --target price --scaling columns"],
+    "kernel": ["--data houses.csv --target price"],
     "plot": ["run.nc --out run.pdf", "run.nc --kind split --n 5"],
     "export": ["run.nc --out run.csv"],
 }
@@ -118,11 +119,10 @@ def optimize(
     While lam is optimised, --lam or --ell is a choice to compare with the optimum.
     """
     with invocation():
-        from . import setting, theory
+        from . import setting, sweeps, theory
 
-        if "weight" in (search.over or "") and generators.workflow.lower() == "blend":
-            generators = generators._replace(weight=generators.weight or [0.5])
-        case = setting.linear(linear, generators, downstream)
+        sought = [flags.setting_of(name) for name in (search.over or "").split(",")]
+        case = setting.linear(linear, sweeps.with_stand_ins(generators, sought), downstream)
         theory.optimize(case, output, search, seeds, sampler)
 
 
@@ -178,7 +178,7 @@ def plot(
     with invocation():
         from . import saved
 
-        saved.plot(run, out, flags.given(selection), choices, overwrite)
+        saved.plot(run, out, selection, choices, overwrite)
 
 
 @_command

@@ -56,6 +56,8 @@ def case(
     else:
         named = [k for k, v in source._asdict().items() if v is not None]
         flags.refuse([k for k in named if k not in linear._fields], "needs --data")
+    if downstream.width is not None and (model.estimator or data is not None):
+        flags.refuse(["width"], "does not go with --estimator or a data set: use --setting width=")
     name = (model.estimator or ("ridge" if data is None else "kernel")).lower()
     estimator = _estimator(_SPELLINGS.get(name, name), model, bool(data and data.classes))
     words = [name, *(model.setting or []), *(["sampled labels"] if model.sampled else [])]

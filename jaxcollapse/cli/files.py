@@ -15,6 +15,7 @@ import xarray as xr
 
 from ..driver.execution import cluster
 from ..driver.results import netcdf, storage
+from ..driver.sweeps import description
 from . import flags, table
 from .invocation import note
 
@@ -24,13 +25,14 @@ if TYPE_CHECKING:  # matplotlib loads only when there is something to draw
 PICTURES = ".png", ".pdf", ".svg"
 _NETCDF = ".nc", ".nc4", ".cdf", ".netcdf", ""
 _NAMED = "chain", "sigma", "real_fraction", "kernel", "data_sha256", "key", "question"
+_OPTIONAL = "estimator", "classes", "real_weight", "synthetic", "verifier", "problem", "sweep"
 
 
 def stamp(run: xr.Dataset) -> str:
     """A mark of the question that a run answers, however many seeds it has."""
     words = [str(run.attrs.get(name)) for name in _NAMED] + [run.attrs.get("features", "gaussian")]
-    words += [run.attrs[name] for name in ("estimator", "classes") if name in run.attrs]
-    names = ["n", "T", "spectrum", "w0"]
+    words += [run.attrs[name] for name in _OPTIONAL if name in run.attrs]
+    names = ["n", "T", "spectrum", "w0", *description.swept(run)]
     if "question" not in run.attrs:  # an optimum's ridges are only those of its curves
         names.append("ridge")
     arrays = [np.asarray(run[name], "<f8").tobytes() for name in names if name in run]

@@ -4,12 +4,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .groups import panel
-from .numbers import counts, interval, number, values, whole
+from .numbers import counts, interval, number, number_or_file, values, whole
 
 Numbers = Any  # a list of floats, or None; typer would read ``list`` as a repeated flag
 
 _problem, _data, _kernel = panel("Problem"), panel("Data"), panel("Kernel")
 _model = panel("Estimator")
+_last = panel("Downstream stage")
+_each = panel("Each generator's stage: the same flags, ending in 0")
+
+PARTS = {  # the settings of a stage's objects, each of which has a flag
+    "synthetic": ("spectrum", "shift", "shift_variance", "noise"),
+    "verifier": ("threshold", "bias", "noise"),
+}
+_IN_EVERY_STAGE = (
+    "real_fraction",
+    "real_weight",
+    "width",
+    *(f"{part}.{name}" for part, names in PARTS.items() for name in names),
+)
 _chain = panel("Generators (a list is a schedule: one value per generation)")
 _grid = panel("Axes: 0,1,5 or 0..10 or 1e-4:1:9 (log range) or lin:0:1:11")
 _search, _sampling = panel("What to optimise"), panel("Sampling")
@@ -89,7 +102,7 @@ class Kernel(NamedTuple):
 
 
 class Generators(NamedTuple):
-    workflow: str = _chain("--workflow", "chain", "chain, accumulate or blend.")
+    workflow: str = _chain("--workflow", "chain", "chain, accumulate, blend or distil.")
     T0: Numbers = _chain("--T0", None, "Rows per generator.", counts, show_default="600")
     sigma0: Numbers = _chain(
         "--sigma0",
@@ -100,9 +113,21 @@ class Generators(NamedTuple):
     )
     lam0: Numbers = _chain("--lam0", None, "Their ridge: 0, or 1e-3 for a kernel.", values)
     real_fraction0: Numbers = _chain("--real-fraction0", None, "chain: share of real rows.", values)
+    real_weight0: Numbers = _chain("--real-weight0", None, "chain: their share of loss.", values)
     weight: Numbers = _chain("--weight", None, "blend: weight of the real labels.", values)
+    xi: Numbers = _chain("--xi", None, "distil: weight of the teacher's predictions.", values)
     subsample: int | None = _chain("--subsample", None, "accumulate: rows to fit on.", whole)
     shared_design: bool = _chain("--shared-design", False, "Reuse one X for every generator.")
+    width0: float | None = _each("--width0", None, "By default, --width.", number)
+    synthetic_spectrum0: Path | None = _file(_each, "--synthetic-spectrum0", "")
+    synthetic_shift0: Numbers = _each("--synthetic-shift0", None, "", number_or_file)
+    synthetic_shift_variance0: Numbers = _each(
+        "--synthetic-shift-variance0", None, "", number_or_file
+    )
+    synthetic_noise0: float | None = _each("--synthetic-noise0", None, "", number)
+    verifier_threshold0: float | None = _each("--verifier-threshold0", None, "", number)
+    verifier_bias0: Numbers = _each("--verifier-bias0", None, "", number_or_file)
+    verifier_noise0: float | None = _each("--verifier-noise0", None, "", number)
 
 
 class Downstream(NamedTuple):
@@ -113,18 +138,48 @@ class Downstream(NamedTuple):
         number,
         show_default="0.1; with --data, times the target's s.d.",
     )
-    real_fraction: float = _problem("--real-fraction", "0", "Real share of the T rows.", number)
+    real_fraction: float = _last("--real-fraction", "0", "Real share of the T rows.", number)
+    real_weight: float | None = _last("--real-weight", None, "Their share of the loss.", number)
+    width: float | None = _last(
+        "--width", None, "Fit a random projection this wide; inf is plain ridge.", number
+    )
+    synthetic_spectrum: Path | None = _file(
+        _last, "--synthetic-spectrum", "Eigenvalues of the synthetic rows."
+    )
+    synthetic_shift: Numbers = _last(
+        "--synthetic-shift", None, "Added to the teacher's weights.", number_or_file
+    )
+    synthetic_shift_variance: Numbers = _last(
+        "--synthetic-shift-variance", None, "Of a random shift.", number_or_file
+    )
+    synthetic_noise: float | None = _last(
+        "--synthetic-noise", None, "Their own label noise (s.d.).", number
+    )
+    verifier_threshold: float | None = _last(
+        "--verifier-threshold", None, "Keep labels this near its own.", number
+    )
+    verifier_bias: Numbers = _last(
+        "--verifier-bias", None, "Relative; a file adds to w0.", number_or_file
+    )
+    verifier_noise: float | None = _last("--verifier-noise", None, "Of its opinion (s.d.).", number)
     n: Numbers = _grid("--n", "0,1,5", "Generations; 0 is clean data.", counts)
     T: Numbers = _grid("--T", None, "Downstream sample sizes.", counts, show_default="1000")
     lam: Numbers = _grid("--lam", None, "Ridges, 0 to inf.", values, show_default="1e-3")
     ell: Numbers = _grid("--ell", None, "Exponents of lam = T^-ell, in place of --lam.", values)
+    sweep: list[str] | None = _grid(
+        "--sweep",
+        None,
+        "Another axis, as sigma0=0.1:1:9, or a tie to one, as T0=2*d; repeatable.",
+        metavar="NAME=X,..",
+    )
 
 
 class Search(NamedTuple):
     over: str | None = _search(
         "--over",
         None,
-        "Any of lam, lam0, weight, real-fraction, real-fraction0, sigma0 and T0, together.",
+        "Any of lam, lam0, weight, xi, sigma0, T0, and of real-fraction, real-weight, width and "
+        "synthetic-spectrum with or without a 0, together.",
         metavar="NAME,..",
         show_default="lam",
     )
@@ -185,9 +240,15 @@ class Gallery(NamedTuple):
 
 class Picture(NamedTuple):
     kind: str = _own("--kind", "auto", "auto, risk, split, map or lambda-map.")
-    over: str | None = _own("--over", None, "lam, T, n or ell; else the longest axis.")
+    over: str | None = _own("--over", None, "lam, T, n, ell or a swept name; else the longest.")
     bars: str = _own("--bars", "stderr", "stderr of the mean, or std of the seeds.")
     best: bool = _own("--best", False, "Mark the best ridge on curves over lam.")
+    boundary: str | None = _own(
+        "--boundary",
+        None,
+        "On a map, outline a risk: a number, null, constant or none.",
+        show_default="a sweep's null or constant predictor",
+    )
 
 
 class Selection(NamedTuple):
@@ -195,6 +256,9 @@ class Selection(NamedTuple):
     T: Numbers = _own("--T", None, "Only these sample sizes.", counts)
     lam: Numbers = _own("--lam", None, "Only these ridges.", values)
     ell: Numbers = _own("--ell", None, "Only these exponents.", values)
+    select: list[str] | None = _own(
+        "--select", None, "Only these swept values; repeatable.", metavar="NAME=X,.."
+    )
 
 
 def given(group: Any) -> dict[str, Any]:
@@ -207,17 +271,22 @@ def unset(group: Any) -> Any:
     return group._make([None] * len(group._fields))
 
 
+def field_of(name: str) -> str:
+    """The flag of one of the library's settings, as a field. The generators' flags end in 0."""
+    own = name.removeprefix("chain.")
+    return own.replace(".", "_") + ("0" if own != name and own in _IN_EVERY_STAGE else "")
+
+
 def spelled(name: str) -> str:
-    """A parameter's name as a flag. The generators' settings end in 0."""
-    if name.startswith("chain."):
-        name = name.removeprefix("chain.") + "0"
-    return "--" + name.replace("_", "-").replace(".", "-")
+    """A parameter's name as a flag."""
+    return "--" + field_of(name).replace("_", "-")
 
 
 def setting_of(word: str) -> str:
-    """The library's name for a setting that is spelled as its flag is."""
-    name = word.strip().replace("-", "_")
-    return "chain.real_fraction" if name == "real_fraction0" else name
+    """The library's name for a setting that may be spelled as its flag is."""
+    names = [owner + name for owner in ("", "chain.") for name in _IN_EVERY_STAGE]
+    field = word.strip().replace("-", "_")
+    return {field_of(name): name for name in names}.get(field, field)
 
 
 def refuse(names: Any, reason: str) -> None:

@@ -11,6 +11,7 @@ from . import numbers
 
 _METAVARS = {
     numbers.number: "X",
+    numbers.number_or_file: "X|FILE",
     numbers.whole: "N",
     numbers.values: "X,..",
     numbers.counts: "N,..",

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from pathlib import Path
 
 from typer import BadParameter
 
@@ -21,6 +22,15 @@ def number(text: str) -> float:
     if digits.is_finite() and digits and value in (0, math.inf, -math.inf):
         raise BadParameter(f"{text} is outside the range of float64")
     return value
+
+
+def number_or_file(text: str) -> float | Path:
+    """One number, or else the name of a file that holds a list."""
+    try:
+        float(text)
+    except ValueError:
+        return Path(text)
+    return number(text)
 
 
 def whole(text: str) -> int:

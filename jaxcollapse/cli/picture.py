@@ -9,12 +9,15 @@ from matplotlib.figure import Figure
 
 from .. import plots
 from ..core import checks
+from ..driver.results.grid import CELL
 from ..plots import style
 from ..plots.cells import Cells
+from . import flags, numbers
 
 KINDS = "auto", "risk", "split", "map", "lambda-map"
 MOST_PANELS = 9
 MOST_CURVES = 30  # in a panel that is chosen unasked; more are a map
+FEW_VALUES = 3  # too few for a side of a map
 
 
 def draw(
@@ -23,34 +26,33 @@ def draw(
     over: str | None = None,
     bars: str = "stderr",
     best: bool = False,
+    boundary: str | None = None,
 ) -> Figure:
-    """One plot, or one for each value of an axis that the plot has no room for."""
+    """One plot, or one for each value of the axes that the plot has no room for."""
     cells = Cells.of(result)
-    optimum = "question" in result.attrs
     if checks.choice("--kind", kind, KINDS) == "auto" and (over or best):
         kind = "risk"
-    if over is None and (best or optimum):
+    if over is None and (best or "question" in result.attrs):
         over = "lam"
-    axis, over, _ = cells.along(over)
-    others = sorted(set(cells.varying) - {axis}, key=lambda name: (cells.sizes[name], name == "n"))
-    if kind == "auto":
-        many = bool(others) and cells.sizes[others[-1]] > MOST_CURVES
-        kind = "map" if many and cells.sizes[axis] > 1 else "risk"
-        if optimum and len(others) == 2 and cells.sizes[others[0]] > 3:
-            kind = "lambda-map"
+    axis, over, _ = cells.along(over and flags.setting_of(over))
+    kind = _suitable(cells, axis, bool(boundary)) if kind == "auto" else kind
+    if boundary and kind != "map":
+        raise ValueError("--boundary is drawn on a map: give --kind map")
     marked = best or (over == "lam" and "lam_star" in result)
+    level = _level(result, boundary)
     painters: dict[str, Any] = {
         "risk": lambda part, ax: plots.risk(part, ax, over=over, bars=bars, best=marked),
         "split": lambda part, ax: plots.split(part, ax, over=over),
-        "map": plots.risk_map,
+        "map": lambda part, ax: plots.risk_map(part, ax, boundary=level),
         "lambda-map": plots.lambda_map,
     }
-    spare = {"split": others, "lambda-map": []}.get(kind, others[:-1])
-    parts = [cells.result]
-    if spare:
-        count = cells.sizes[spare[0]]
-        places = np.linspace(0, count - 1, min(count, MOST_PANELS)).round().astype(int)
-        parts = [cells.result.isel({spare[0]: place}) for place in places]
+    spare = _spare(cells, kind, axis)
+    shape = [cells.sizes[name] for name in spare]
+    places = np.linspace(0, math.prod(shape) - 1, min(math.prod(shape), MOST_PANELS))
+    parts = [
+        cells.result.isel(dict(zip(spare, np.unravel_index(round(place), shape), strict=True)))
+        for place in places
+    ]
     columns = 2 if len(parts) == 4 else min(len(parts), 3)
     figure, axes = style.panels(math.ceil(len(parts) / columns), columns, squeeze=False)
     for part, ax in zip(parts, axes.flat, strict=False):
@@ -58,3 +60,37 @@ def draw(
     for ax in axes.flat[len(parts) :]:
         ax.remove()
     return figure
+
+
+def _suitable(cells: Cells, axis: str, outlined: bool) -> str:
+    """Curves along ``axis``, unless they would be many or two swept axes make a phase diagram."""
+    others = sorted(cells.sizes[name] for name in cells.varying if name != axis)
+    if "question" in cells.result.attrs and len(others) > 1 and others[-2] > FEW_VALUES:
+        return "lambda-map"
+    many = bool(others) and others[-1] > MOST_CURVES and cells.sizes[axis] > 1
+    return "map" if many or outlined or len(_phases(cells)) > 1 else "risk"
+
+
+def _phases(cells: Cells) -> list[str]:
+    return [name for name in cells.varying if name not in CELL and cells.sizes[name] > FEW_VALUES]
+
+
+def _spare(cells: Cells, kind: str, axis: str) -> list[str]:
+    """The axes that vary, but that this kind of plot does not show."""
+    by_length = sorted(cells.varying, key=lambda name: (cells.sizes[name], name == "n"))
+    others = [name for name in by_length if name != axis]
+    if kind == "lambda-map":
+        return [name for name in by_length if name != "lam"][:-2]
+    if kind == "map" and len(_phases(cells)) > 1:
+        shown = [name for name in by_length if name in _phases(cells)][-2:]
+        return [name for name in by_length if name not in shown]
+    return others if kind == "split" else others[:-1]
+
+
+def _level(result: xr.Dataset, boundary: str | None) -> float | str | None:
+    if boundary is None:
+        trivial = "constant" if "constant_risk" in result else "null"
+        return trivial if "sweep" in result.attrs else None
+    if boundary in ("null", "constant"):
+        return boundary
+    return None if boundary == "none" else numbers.number(boundary)

@@ -49,6 +49,7 @@ def kernel(
     task: str,
 ) -> None:
     checks.choice("--task", task, ("simulate", "predict", "optimize"))
+    flags.refuse(flags.given(downstream).keys() & {"width"}, "does not apply to a kernel")
     function, data, case = _kernel_case(source, choice, generators, downstream)
     stage = case.stage | {"estimator": KernelRidge(function)}
     case = dataclasses.replace(case, problem=data, stage=stage)

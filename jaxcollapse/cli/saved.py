@@ -1,22 +1,24 @@
 """``plot`` and ``export``."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from ..driver.results import storage
-from . import files, flags, numbers, picture, table
+from . import files, flags, numbers, picture, sweeps, table
 
 
 def plot(
-    run: Path, out: Path | None, selection: dict[str, Any], choices: flags.Picture, overwrite: bool
+    run: Path, out: Path | None, selection: flags.Selection, choices: flags.Picture, overwrite: bool
 ) -> None:
     result = storage.load(run)
     out, mark = out or run.with_suffix(".png"), files.stamp(result)
     files.require_picture(out, mark, overwrite)
-    for name, wanted in selection.items():
+    chosen = flags.given(selection._replace(select=None)) | sweeps.parsed(
+        selection.select, "--select"
+    )
+    for name, wanted in chosen.items():
         result = _select(result, name, wanted)
     files.write_picture(picture.draw(result, *choices), mark, out)
     files.announce(out)
@@ -37,9 +39,11 @@ def export(run: Path, out: Path | None, samples: bool, json: bool, overwrite: bo
     files.announce(out)
 
 
-def _select(result: xr.Dataset, name: str, wanted: list[float]) -> xr.Dataset:
+def _select(result: xr.Dataset, name: str, wanted: list[float] | str) -> xr.Dataset:
     """The nearest values, provided that they match to the digits that the table prints."""
-    if name not in result.coords:
+    if isinstance(wanted, str):
+        raise ValueError(f"--select takes numbers, not {wanted!r}")
+    if name not in result.coords or result[name].ndim > 1:
         raise ValueError(f"this run has no {name} to select from")
     held, places = np.atleast_1d(result[name]), []
     tolerance = 0 if held.dtype.kind == "i" else 1e-3

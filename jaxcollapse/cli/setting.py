@@ -1,5 +1,6 @@
 """From flags to the library's objects."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -12,14 +13,9 @@ from ..core import Schedule, checks
 from ..driver.execution import memory
 from ..driver.sweeps import Sweep
 from ..sources import Data, Problem
-from ..workflows import Accumulate, Blend, Chain, StagedWorkflow
-from . import flags, numbers
+from ..workflows import StagedWorkflow
+from . import flags, heading, stages, sweeps
 
-WORKFLOWS = {
-    "chain": (Chain, "real_fraction0"),
-    "accumulate": (Accumulate, "subsample"),
-    "blend": (Blend, "weight"),
-}
 SIGMA, SIGMA0 = 0.1, 0.2  # the default noises, for a target of spread 1
 ROW_BYTES = 1000  # of a cell, once it is a row of JSON
 
@@ -30,7 +26,8 @@ class Case:
 
     Attributes:
         problem: a ``Problem`` or a data set, and ``subject`` the same in words.
-        axes: ``n``, ``T`` and ``lam``; ``lam_given`` is false if that is only the default.
+        axes: ``n``, ``T``, ``lam`` and ``sweep``.
+        lam_given: false if ``lam`` is only the default.
         stage: the keywords of the downstream stage.
         notes: what was done to the user's data.
     """
@@ -58,28 +55,19 @@ class Case:
         """The axes and the inputs, laid out as in a saved run."""
         return self.points.axes.dataset(self.points.recorded()).assign_attrs(attrs)
 
-    def heading(self, *left_out: str) -> list[str]:
-        """The settings, defaults included, to print above a table."""
-        chain, first = self.chain, f"{self.subject}, sigma = {self.sigma:g}"
-        if real := self.stage["real_fraction"]:
-            first += f", real-fraction = {real:g}"
-        names = {"chain.real_fraction" if k == "real_fraction" else k: k for k in chain.rules}
-        words = [
-            f"{flags.spelled(name)[2:]} = {_schedule(getattr(chain, field))}"
-            for name, field in names.items()
-            if name not in left_out and (field != "real_fraction" or getattr(chain, field).any())
-        ]
-        if chain.shared_design:
-            words.append("shared design")
-        if subsample := getattr(chain, "subsample", None):
-            words.append(f"subsample = {subsample}")
-        return [first, f"{type(chain).__name__.lower()}: {', '.join(words)}", *self.notes]
+    def heading(self, *found: str) -> list[str]:
+        """The lines above the table, without the settings that a search has found."""
+        stage, sweep = {"sigma": self.sigma} | self.stage, self.axes.get("sweep", {})
+        return [*heading.lines(self.subject, self.chain, stage, sweep, found), *self.notes]
 
 
 def linear(given: flags.Linear, generators: flags.Generators, down: flags.Downstream) -> Case:
     """The case of a linear problem."""
-    problem, kind = _problem(given, SIGMA if down.sigma is None else down.sigma)
-    return case(problem, f"{kind}, d = {problem.d:,}", generators, down)
+    swept = sweeps.parsed(down.sweep)
+    given = sweeps.with_stand_ins(given, swept)
+    problem, kind, shape = _problem(given, SIGMA if down.sigma is None else down.sigma)
+    words = [f"{name} = {value:,.10g}" for name, value in shape.items() if name not in swept]
+    return case(problem, ", ".join([kind, *words]), generators, down)
 
 
 def case(
@@ -96,21 +84,26 @@ def case(
         list(dict.fromkeys(axis))
         for axis in (down.n, down.T or [1000], down.ell or down.lam or [1e-3])
     )
-    needed = ROW_BYTES * len(n) * len(T) * len(ridges)
+    sweep = sweeps.parsed(down.sweep)
+    points = math.prod(len(values) for values in sweep.values() if isinstance(values, list))
+    needed = ROW_BYTES * points * len(n) * len(T) * len(ridges)
     memory.require(needed, memory.free_on_host(), "the table", "ask for fewer n, T or lam")
-    axes = {"n": n, "T": T, "lam": Schedule(ridges) if down.ell else ridges}
+    tied = isinstance(sweep.get("T"), str) and len(T) == 1
+    lam = Schedule(ridges) if down.ell else ridges
+    axes = {"n": n, "T": None if tied else T, "lam": lam, "sweep": sweep}
     sigma0 = generators.sigma0 or [SIGMA0 * spread]
-    chain = _workflow(generators._replace(T0=generators.T0 or [600], sigma0=sigma0))
-    chain.check(int(checks.generation("n", n).max()))
-    sigma = SIGMA * spread if down.sigma is None else down.sigma
-    sigma = float(checks.non_negative("sigma", sigma))
-    real = float(checks.fraction("--real-fraction", down.real_fraction))
-    return Case(
-        problem, chain, axes, bool(down.lam or down.ell), sigma, {"real_fraction": real}, subject
+    generators = generators._replace(T0=generators.T0 or [600], sigma0=sigma0)
+    last = int(checks.generation("n", n).max())
+    chain = stages.workflow(sweeps.with_stand_ins(generators, sweep), last)
+    stage = stages.downstream(sweeps.with_stand_ins(down, sweep))
+    sigma = float(
+        checks.non_negative("sigma", SIGMA * spread if down.sigma is None else down.sigma)
     )
+    return Case(problem, chain, axes, bool(down.lam or down.ell), sigma, stage, subject)
 
 
-def _problem(given: flags.Linear, sigma: float) -> tuple[Problem, str]:
+def _problem(given: flags.Linear, sigma: float) -> tuple[Problem, str, dict[str, float]]:
+    """The problem, its kind in words, and the numbers that made it."""
     sources = [name for name in ("beta", "spectrum", "covariance") if name in flags.given(given)]
     if len(sources) > 1:
         raise ValueError(f"--{sources[0]} and --{sources[1]} both set the covariance: give one")
@@ -127,39 +120,18 @@ def _problem(given: flags.Linear, sigma: float) -> tuple[Problem, str]:
             raise ValueError(f"--d is {given.d}, but {path} has {len(values)} features")
         w0 = np.ones(len(values)) / np.sqrt(len(values)) if w0 is None else w0
         if given.spectrum:
-            return Problem(values.astype(float), w0, sigma), "your spectrum"
-        return Problem.from_covariance(values, w0, sigma), "your covariance"
+            return Problem(values.astype(float), w0, sigma), "your spectrum", {"d": len(values)}
+        return Problem.from_covariance(values, w0, sigma), "your covariance", {"d": len(values)}
     d = given.d if given.d is not None else 300 if w0 is None else len(w0)
+    shape: dict[str, float] = {"d": d}
     if given.beta is None:
         problem, kind = Problem.isotropic(d, sigma), "isotropic"
     else:
         r = 0.375 if given.r is None else given.r
-        problem = Problem.power_law(d, given.beta, r, sigma)
-        kind = f"power law, beta = {given.beta:g}"
-        if w0 is None:
-            kind += f", r = {r:g}"
+        problem, kind = Problem.power_law(d, given.beta, r, sigma), "power law"
+        shape = {"beta": given.beta} | ({"r": r} if w0 is None else {}) | shape
     if w0 is None:
-        return problem, kind
+        return problem, kind, shape
     if len(w0) != d:
         raise ValueError(f"--d is {d}, but {given.w0} has {len(w0)} weights")
-    return Problem(problem.spectrum, w0, sigma), f"{kind}, your w0"
-
-
-def _workflow(generators: flags.Generators) -> Any:
-    settings = flags.given(generators)
-    name = checks.choice("--workflow", settings.pop("workflow").lower(), tuple(WORKFLOWS))
-    for other, (_, own) in WORKFLOWS.items():
-        flags.refuse(settings.keys() & {own} if other != name else [], f"needs --workflow {other}")
-    if name == "blend" and "weight" not in settings:
-        raise ValueError("--workflow blend needs --weight, the weight of the real labels")
-    if "real_fraction0" in settings:
-        checks.fraction("--real-fraction0", settings["real_fraction0"])
-        settings["real_fraction"] = settings.pop("real_fraction0")
-    single = {k: v[0] for k, v in settings.items() if isinstance(v, list) and len(v) == 1}
-    return WORKFLOWS[name][0](**settings | single)
-
-
-def _schedule(setting: np.ndarray) -> str:
-    if not setting.ndim:
-        return f"{setting:g}"
-    return f"({numbers.listed(setting.tolist(), 6)}) by generation"
+    return Problem(problem.spectrum, w0, sigma), f"{kind}, your w0", shape

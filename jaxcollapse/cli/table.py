@@ -26,7 +26,7 @@ def rows(result: xr.Dataset) -> pd.DataFrame:
     if "question" in result.attrs:
         if "converged" in table and table["converged"].all():
             table = table.drop(columns="converged")
-        found = {k: flags.spelled(k)[2:].replace("-", "_") for k in table if k in result.data_vars}
+        found = {k: flags.field_of(str(k)) for k in table if k in result.data_vars}
         return table.rename(columns=found | {"lam_star": "lam", "risk_star": "risk"})
     return table if "risk_mean" in result else table.rename(columns={"theory": "risk"})
 
