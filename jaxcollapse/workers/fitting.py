@@ -3,6 +3,7 @@
 import gc
 import pickle
 import signal
+import sys
 import warnings
 from collections import OrderedDict
 from typing import Any, NamedTuple
@@ -69,7 +70,7 @@ def answer(letter: Letter) -> Answer:
     """``Workers.evaluate``. The estimator gets copies, as it may keep its inputs or change them."""
     import sklearn
 
-    template, tasks = letter.open()
+    template, tasks, sys.path[:] = letter.open()  # the path may have grown since this began
     known = template.pickled in _validated  # its settings need checking only once
     with (
         warnings.catch_warnings(record=True) as caught,

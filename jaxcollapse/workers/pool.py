@@ -1,5 +1,6 @@
 """One worker process for each core. Most of scikit-learn holds the GIL, so threads would queue."""
 
+import sys
 import tempfile
 import threading
 from collections import OrderedDict
@@ -39,7 +40,7 @@ class Workers:
     ) -> fitting.Answer:
         """Each fit's predictions at its rows or, if asked, its probability of each class."""
         with self._claimed(tasks[0][0].digest) as worker:
-            letter = mailbox.put(Path(self._mailboxes.name, str(worker)), (template, tasks))
+            letter = mailbox.put(Path(self._mailboxes.name, str(worker)), (template, tasks, sys.path))
             try:
                 return self._executors[worker].submit(fitting.answer, letter).result()
             except BrokenProcessPool:  # it crashed, which must not spoil later runs

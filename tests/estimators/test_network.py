@@ -12,6 +12,7 @@ from jaxcollapse.core import Design
 from jaxcollapse.driver.results.record import describe, restore
 from jaxcollapse.estimators import EstimatorError, Network, Sampled, training
 from tests.estimators.loops import CLASSES, NUMBERS
+from tests.lowering import assert_lowers
 
 pytestmark = pytest.mark.usefixtures("quick_compiler", "x64")
 
@@ -101,3 +102,12 @@ def test_bad_settings_are_refused_and_good_ones_recorded():
         fitted(Network(model=eqx.nn.Linear(3, 1, key=jax.random.key(0))), Y, np.array(0.0))
     network = Sampled(Network(7, 9, learning_rate=0.5), temperature=2)
     assert eqx.tree_equal(restore(describe(network)), network)
+
+
+def test_it_lowers_for_accelerators_at_full_precision():
+    def fit(labels):
+        network = Network(model=lambda d, k, key: eqx.nn.MLP(d, k, 4, 1, key=key))
+        with jax.default_matmul_precision("highest"):  # as the samplers ask
+            return fitted(Network(), labels, 0.1 * labels[0]), fitted(network, labels, labels[0])
+
+    assert_lowers(fit, Y)
