@@ -110,16 +110,15 @@ def evaluate(
 def _tasks(
     snapshot: Snapshot, batch: Place, X: np.ndarray, lessons: Lesson
 ) -> dict[Place, tuple[Fit, np.ndarray]]:
-    """The fit and the rows at each place. Rows that several share are hashed and sent once."""
+    """The fit and the rows at each place. Rows that several share are sent once."""
 
     def own(array: np.ndarray, place: Place) -> Place:
         return tuple(min(i, length - 1) for i, length in zip(place, array.shape, strict=False))
 
     @cache
-    def training_rows(place: Place, live: bytes) -> tuple[np.ndarray, bytes]:
+    def training_rows(place: Place, live: bytes) -> np.ndarray:
         rows, mask = lessons.X[place], np.frombuffer(live, bool)
-        rows = rows if mask.all() else rows[mask]
-        return rows, hashlib.sha256(rows.data).digest()
+        return rows if mask.all() else rows[mask]
 
     tasks, asked = {}, cache(X.__getitem__)
     for place in np.ndindex(batch):
@@ -127,8 +126,8 @@ def _tasks(
         live = weight != 0
         y, weight = y[live], weight[live]
         if live.any() and np.isfinite(y).all() and np.isfinite(weight).all():
-            rows, hashed = training_rows(own(lessons.X, place), live.tobytes())
-            parts = snapshot.pickled, hashed, y.data, weight.data, seed.data
+            rows = training_rows(own(lessons.X, place), live.tobytes())
+            parts = snapshot.pickled, y.data, weight.data, seed.data
             digest = hashlib.sha256(b"".join(parts)).digest()
             fit = Fit(digest, rows, y, None if (weight == 1).all() else weight, seed.tolist())
             tasks[place] = fit, asked(own(X, place))

@@ -1,6 +1,7 @@
 """What a worker does: fit a copy of an estimator, or recall that fit, and evaluate it."""
 
 import gc
+import inspect
 import pickle
 import signal
 import sys
@@ -37,7 +38,7 @@ class Template(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """All that decides a fitted model, and a digest of that. Equal weights are None."""
+    """All that decides a fitted model, and a digest of all but ``X``. Equal weights are None."""
 
     digest: bytes
     X: np.ndarray
@@ -53,7 +54,7 @@ class Answer(NamedTuple):
     warned: set[str]
 
 
-_models: OrderedDict[bytes, tuple[Any, int]] = OrderedDict()
+_models: OrderedDict[bytes, tuple[Any, np.ndarray]] = OrderedDict()
 _validated: set[bytes] = set()
 
 
@@ -69,6 +70,7 @@ def prepare() -> None:
 def answer(letter: Letter) -> Answer:
     """``Workers.evaluate``. The estimator gets copies, as it may keep its inputs or change them."""
     import sklearn
+    from sklearn.base import BaseEstimator
 
     template, tasks, sys.path[:] = letter.open()  # the path may have grown since this began
     known = template.pickled in _validated  # its settings need checking only once
@@ -76,9 +78,21 @@ def answer(letter: Letter) -> Answer:
         warnings.catch_warnings(record=True) as caught,
         sklearn.config_context(skip_parameter_validation=known),
     ):
+        warnings.resetwarnings()  # an ensemble installs every filter again for each member
+        warnings.simplefilter("ignore", DeprecationWarning)
         values = [_values(template, fit, X.copy()) for fit, X in tasks]
-    _validated.add(template.pickled)
+    if not known:
+        _validated.add(template.pickled)
+        _remember_signatures(BaseEstimator)
     return Answer(values, {f"{each.category.__name__}: {each.message}" for each in caught})
+
+
+def _remember_signatures(kind: type) -> None:
+    """An ensemble would work out its members' signature five times for each of them."""
+    if inspect.isfunction(constructor := vars(kind).get("__init__")):
+        constructor.__signature__ = inspect.signature(constructor)  # type: ignore[attr-defined]
+    for subclass in kind.__subclasses__():
+        _remember_signatures(subclass)
 
 
 def _values(template: Template, fit: Fit, X: np.ndarray) -> np.ndarray:
@@ -94,8 +108,8 @@ def _values(template: Template, fit: Fit, X: np.ndarray) -> np.ndarray:
 
 
 def _fitted(template: Template, fit: Fit) -> Any:
-    if fit.digest in _models:
-        return _models[fit.digest][0]
+    if (kept := _models.get(fit.digest)) and np.array_equal(kept[1], fit.X):
+        return kept[0]
     model = pickle.loads(template.pickled)  # a fresh copy, sooner than ``clone`` makes one
     if template.seeded:
         seeds = np.random.SeedSequence(fit.seed).generate_state(len(template.seeded)) >> 1
@@ -103,11 +117,11 @@ def _fitted(template: Template, fit: Fit) -> Any:
     weights = {} if fit.weight is None else {str(template.weights): fit.weight.copy()}
     model.fit(fit.X.copy(), fit.y.astype(int) if template.classes else fit.y.copy(), **weights)
     if template.keep:
-        _models[fit.digest] = model, len(fit.y)
+        _models[fit.digest] = model, fit.X.copy()
         while len(_models) > KEPT_FITS or (len(_models) > 1 and _kept_rows() > KEPT_ROWS):
             _models.popitem(last=False)
     return model
 
 
 def _kept_rows() -> int:
-    return sum(rows for _, rows in _models.values())
+    return sum(len(rows) for _, rows in _models.values())

@@ -40,7 +40,9 @@ class Workers:
     ) -> fitting.Answer:
         """Each fit's predictions at its rows or, if asked, its probability of each class."""
         with self._claimed(tasks[0][0].digest) as worker:
-            letter = mailbox.put(Path(self._mailboxes.name, str(worker)), (template, tasks, sys.path))
+            letter = mailbox.put(
+                Path(self._mailboxes.name, str(worker)), (template, tasks, sys.path)
+            )
             try:
                 return self._executors[worker].submit(fitting.answer, letter).result()
             except BrokenProcessPool:  # it crashed, which must not spoil later runs

@@ -168,3 +168,15 @@ def test_scikit_learn_is_optional_and_workers_load_no_jax():
         "import jaxcollapse.workers.fitting; assert 'jax' not in sys.modules",
     ):
         subprocess.run([sys.executable, "-c", f"import sys, jaxcollapse as jc; {code}"], check=True)
+
+
+def test_a_kept_fit_never_serves_other_rows(x64):
+    model, rows, labels = Scikit.of(Ridge()), NUMBERS.X[:40], NUMBERS.y[:40]
+
+    @jax.jit
+    def values(X):
+        fitted = model.fit(jax.random.key(0), Design.of(X, np.float64(40)), labels, 0.0)
+        return model.predict(fitted, rows)
+
+    for X in rows, -rows:
+        np.testing.assert_allclose(values(X), Ridge().fit(X, labels).predict(rows), rtol=1e-9)
