@@ -24,7 +24,8 @@ def simulated(estimator, seeds, lam=None):
     return jc.simulate(CLASSES, chain, 2, 30, lam, seeds, sigma=0.1, estimator=estimator)
 
 
-@pytest.mark.parametrize("sampled", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("sampled", [True, False])
 def test_a_classifier_has_the_law_of_a_plain_loop(sampled):
     model = KNeighborsClassifier(3)
     result = simulated(Sampled(model) if sampled else model, 100)
@@ -135,3 +136,16 @@ def test_class_numbers_are_never_taken_for_measurements():
         jc.kernels.estimate_problem(CLASSES, jc.kernels.RBF(), 0.1)
     with pytest.raises(ValueError, match="data has classes"):
         jc.kernels.relabel(0, CLASSES, jc.kernels.RBF(), jc.Chain(30, 0.1), sigma=0, n=1)
+
+
+def test_sampled_labels_follow_the_tempered_probabilities(x64):
+    class Fixed(jc.estimators.Classifier):
+        def fit(self, key, design, labels, lam):
+            return None
+
+        def chances(self, model, X):
+            return jax.numpy.tile(np.array([0.2, 0.0, 0.8]), (len(X), 1))
+
+    teach = jax.jit(lambda key: Sampled(Fixed(), 2.0).teach(key, None, np.zeros((9000, 1))))
+    counts = np.bincount(np.asarray(teach(jax.random.key(0)), int))
+    assert counts[1] == 0 and abs(counts[0] - 3000) < 4 * (9000 * 2 / 9) ** 0.5

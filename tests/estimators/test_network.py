@@ -43,6 +43,7 @@ def test_on_classes_it_is_then_logistic_regression():
     peer = LogisticRegression(C=1 / (2 * 40 * 0.1), tol=1e-8).fit(X[:40], Y[:40], WEIGHT)
     found = fitted(LINEAR.for_classes(3), Y, np.array(0.1))
     np.testing.assert_allclose(found, peer.predict_proba(X), atol=2e-3)
+    assert np.isnan(fitted(LINEAR.for_classes(3), Y / 2, np.array(0.1))).all()
 
 
 @given(st.lists(st.integers(0, 9), min_size=12, max_size=12).filter(any), st.integers(0, 99))
