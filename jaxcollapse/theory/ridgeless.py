@@ -74,6 +74,10 @@ def null_crossing(
     other workflow is searched up to generation ``horizon``, or as far as its schedule or theory
     goes. If its risk is then still rising toward the null risk, the answer is NaN: not known.
     ``T`` and ``lam`` broadcast.
+
+    >>> import jaxcollapse as jc
+    >>> print(null_crossing(jc.Problem.isotropic(100, 0.0), jc.Chain(200, 0.3), T=1000))
+    12.0
     """
     horizon = checks.integer("horizon", horizon, checks.generation)
     clean = risk(problem, chain, 0, T, lam)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..core import checks
+from ..core.checks import Numbers
 from ..core.numerics import Values, is_traced
 from . import arguments
 
@@ -33,35 +34,48 @@ def _least(x: Values, y: Values) -> Values:
     return (jnp if is_traced(x, y) else np).minimum(x, y)
 
 
-def ell_crit(beta: Any, r: Any) -> Values:
+def ell_crit(beta: Numbers, r: Numbers) -> Values:
     """The best exponent on clean, noisy data: β / (1 + 2β min(r, 1)), equation (26)."""
     beta, r = _exponents(beta=beta, r=r)
     return beta / (1 + 2 * beta * _least(r, 1))
 
 
-def clean_rate(beta: Any, r: Any) -> Values:
+def clean_rate(beta: Numbers, r: Numbers) -> Values:
     """The rate c that ``ell_crit`` reaches on clean, noisy data: equation (27)."""
     return 2 * ell_crit(beta, r) * _least(_exponents(r=r)[0], 1)
 
 
-def ell_star(beta: Any, r: Any, b: Any = 1.0, a: Any = 0.0, *, noisy: bool = False) -> Values:
+def ell_star(
+    beta: Numbers, r: Numbers, b: Numbers = 1.0, a: Numbers = 0.0, *, noisy: bool = False
+) -> Values:
     """The best exponent on synthetic data: min((b - a) ℓ_crit, β), equation (29).
 
     It is never below 0, nor, with label noise (σ > 0), above ℓ_crit. For b > 1 the corollary needs
     d to grow no faster than T; at a fixed d / T0, pass b = 1.
+
+    >>> print(ell_star(beta=2.0, r=0.375, b=0.5))
+    0.4
     """
     beta, r, b, a = _exponents(beta=beta, r=r, b=b, a=a)
     critical = ell_crit(beta, r)
     return _least((b - _least(a, b)) * critical, critical if noisy else beta)
 
 
-def optimal_rate(beta: Any, r: Any, b: Any = 1.0, a: Any = 0.0, *, noisy: bool = False) -> Values:
+def optimal_rate(
+    beta: Numbers, r: Numbers, b: Numbers = 1.0, a: Numbers = 0.0, *, noisy: bool = False
+) -> Values:
     """The rate at ``ell_star``: (b - a) c until a cap on the exponent binds. Corollary 5.3."""
     return 2 * ell_star(beta, r, b, a, noisy=noisy) * _least(_exponents(r=r)[0], 1)
 
 
 def rate(
-    beta: Any, r: Any, ell: Any, b: Any = None, a: Any = 0.0, *, noisy: bool = False
+    beta: Numbers,
+    r: Numbers,
+    ell: Numbers,
+    b: Numbers | None = None,
+    a: Numbers = 0.0,
+    *,
+    noisy: bool = False,
 ) -> Values:
     """The rate of Theorem 5.2 at a fixed d / T0. It is negative where the risk grows.
 
@@ -85,7 +99,7 @@ class Slope(NamedTuple):
     stderr: Values
 
 
-def fit_slope(T: Any, risk: Any, stderr: Any = None) -> Slope:
+def fit_slope(T: Numbers, risk: Numbers, stderr: Numbers | None = None) -> Slope:
     """Fit a power law to measured curves, along the last axis of ``risk``.
 
     Points are weighted by the standard errors of ``risk``, if given. Otherwise the scatter about

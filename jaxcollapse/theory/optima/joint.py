@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Unpack, cast
 
 import jax
 import jax.numpy as jnp
@@ -54,9 +54,9 @@ def optimize(
     over: str | Sequence[str] = ("lam",),
     *,
     lam: Numbers | Schedule | None = None,
-    real_fraction: Values = 0.0,
+    real_fraction: Numbers = 0.0,
     bounds: Mapping[str, tuple[float, float]] | None = None,
-    **options: Values,
+    **options: Unpack[StageOptions],
 ) -> Tuning:
     """Minimise ``risk`` over the named parameters together, for one n and one T.
 
@@ -87,9 +87,7 @@ def optimize(
     if "lam" in names and lam is not None:
         raise ValueError("lam is given, but over also names it: leave one out")
     T, lam = checks.size("T", T, (0,)), arguments.ridge(0.0 if lam is None else lam, T)
-    stage = Stage.downstream(
-        T, lam, problem.sigma, real_fraction, Ridge(), cast(StageOptions, options)
-    )
+    stage = Stage.downstream(T, lam, problem.sigma, real_fraction, Ridge(), options)
     for name in "lam", "real_fraction", "real_weight":
         if (value := getattr(stage, name)) is not None:
             checks.penalty(name, value, (0,))
