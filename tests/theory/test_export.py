@@ -12,6 +12,9 @@ ENTRY_POINTS = {
     "gradient": jax.grad(lambda x: jc.theory.generator_risk(POWER_LAW, jc.Chain(9, 0.1, x), 3)),
     "kappa": lambda x: jc.theory.degrees_of_freedom([1, 2], jc.kappa([1, 2], 5, x)),
     "contour": lambda x: jc.risk(POWER_LAW, jc.Chain(9, 0.1, x, shared_design=True), 3, 20, x),
+    "general": lambda x: jc.risk(
+        POWER_LAW, jc.Chain(30, x, verifier=jc.Verifier(1.0)), 3, 20, x, 0.5, real_weight=x
+    ),
     "memory": lambda x: jc.risk(POWER_LAW, jc.Accumulate(9, x, subsample=20), 3, 20, x),
 }
 

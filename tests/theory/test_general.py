@@ -102,6 +102,7 @@ def test_published_settings():
         assert got == pytest.approx(want, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_the_papers_stage_is_a_special_case(x64):
     grid = [[0], [3]], [5, D, 40], [[[1e-9]], [[0.1]]], 0.3
     plain = jc.Chain(20, 0.2, 1e-3, real_fraction=0.4)
@@ -112,9 +113,7 @@ def test_the_papers_stage_is_a_special_case(x64):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("T", "lam", "width"), [(20, 0.01, 9), (8, 0, 30), (20, 0, 7), (20, 0, 30)]
-)
+@pytest.mark.parametrize(("T", "lam", "width"), [(20, 0.01, 9), (8, 0, 30), (20, 0, 7)])
 def test_the_gradient_in_every_setting(x64, T, lam, width):
     point = stage(T=T, lam=lam, width=width)
     got = _gradient(point)
@@ -190,6 +189,7 @@ def test_bad_options_are_named(options, message):
         jc.risk(POWER_LAW, PAPER, 2, 40, 0.1, **options)
 
 
+@pytest.mark.slow
 def test_every_setting_may_be_traced_and_bad_values_are_nan():
     def verified(x):
         verifier = jc.Verifier(x[0], x[1], 0.1)

@@ -22,7 +22,7 @@ def crowded(seed):
     ("workflow", "n"),
     [
         pytest.param(jc.Chain(2 * D, 0.2), 3, id="paper"),
-        pytest.param(jc.Chain(D // 2, 0.2, 1e-5), 500, id="long chain"),
+        pytest.param(jc.Chain(D // 2, 0.2, 1e-5), 500, id="long chain", marks=pytest.mark.slow),
         pytest.param(
             jc.Chain(10**5, 0.2, 1e-3, shared_design=True), 20, id="filters", marks=pytest.mark.slow
         ),

@@ -126,3 +126,14 @@ def test_the_required_share_of_real_rows():
     assert need.risk[0] <= targets[0]
     with pytest.raises(ValueError, match="needs a Chain"):
         jc.required_real_fraction(POWER_LAW, jc.Blend(30, 1, 1), 1, 9, target=1, where="both")
+
+
+@pytest.mark.slow
+def test_the_optimum_has_a_gradient_in_the_spectrum(x64, quick_compiler):
+    def found(spectrum):
+        best = jc.optimal_lambda(jc.Problem(spectrum, POWER_LAW.w0, 0.3), CHAIN, 2, 9)
+        return best.lam + best.risk
+
+    spectrum, step = POWER_LAW.spectrum, 1e-5 * POWER_LAW.spectrum * np.cos(np.arange(D))
+    want = float(found(spectrum + step) - found(spectrum - step)) / 2
+    assert np.asarray(jax.jit(jax.grad(found))(spectrum)) @ step == pytest.approx(want, rel=1e-4)

@@ -32,14 +32,13 @@ def scan_and_descend(
     slot, shares = jnp.broadcast_arrays(slot, shares)
 
     def sums(kappa: Array) -> Sums:
-        found = Sums.at(kappa, modes, teachers, slot.reshape(-1, 1), shares.reshape(-1, 1))
-        return jax.tree.map(lambda x: jnp.broadcast_to(x, (slot.size, len(kappas))), found)
+        return Sums.at(kappa, modes, teachers, slot.reshape(-1, 1), shares.reshape(-1, 1))
 
     scan = jax.jvp(sums, (kappas,), (kappas,))
 
     def cell(row: Array, T: Array, *mix: Array) -> Optimum:
         teacher = jax.tree.map(lambda x: x[slot.ravel()[row]][None], generators)
-        sums, slopes = jax.tree.map(lambda x: x[row], scan)
+        sums, slopes = jax.tree.map(lambda x: x[row] if x.ndim == 2 else x, scan)
         curve = _Curve(kappas, kappas * (sums.df1.slack(T) / T), T / sums.df2.slack(T))
         args = problem, teacher, T, Mix(*mix), jax.lax.stop_gradient(curve)
         sweep, hidden = _sweep(sums, slopes, *jax.lax.stop_gradient(args))
