@@ -2,6 +2,7 @@
 
 from .effective_ridge import degrees_of_freedom, kappa
 from .optima.best_ridge import optimal_lambda
+from .optima.cross_validation import cross_validated_lambda, cross_validation_error
 from .optima.joint import Tuning, optimize
 from .optima.real_share import Requirement, required_real_fraction
 from .prediction import Decomposition, decompose, generator_risk, risk
@@ -16,6 +17,8 @@ __all__ = [
     "Slope",
     "Tuning",
     "clean_rate",
+    "cross_validated_lambda",
+    "cross_validation_error",
     "decompose",
     "degrees_of_freedom",
     "ell_crit",

@@ -24,6 +24,13 @@ TOLERANCE = 1e-3  # a larger error from rounding gives NaN
 
 def verified(teacher: Teacher, stage: Stage, verifier: Verifier) -> Change:
     """NaN if less than one row passes, or if the stage has real rows."""
+    return verified_with_misfit(teacher, stage, verifier)[0]
+
+
+def verified_with_misfit(
+    teacher: Teacher, stage: Stage, verifier: Verifier
+) -> tuple[Change, Array]:
+    """The same, and the mean fit's squared error against the labels that pass."""
     problem, modes = teacher.problem, teacher.problem.modes
 
     def inner(x: Weights, y: Weights) -> Array:
@@ -54,4 +61,4 @@ def verified(teacher: Teacher, stage: Stage, verifier: Verifier) -> Change:
     added = teacher.passed_on(keep, b - moved.truth, a * a * gain * missed, diverged)
     if added.drift is not None:
         added = added._replace(drift=added.drift + moved.drift)
-    return Change(keep, b + a * pull, added)
+    return Change(keep, b + a * pull, added), missed

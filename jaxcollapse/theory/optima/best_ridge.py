@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Unpack
 
 import jax.numpy as jnp
@@ -63,12 +65,14 @@ def best_ridge(setting: Setting, generators: Moments) -> Optimum:
     if setting.plain:
         best = scan_and_descend(scaled.problem, generators, setting.slot, setting.stage)
     else:
-        best = over_stages(_sweep_and_descend, scaled, generators, GRID)
+        best = over_stages(sweep_and_descend, scaled, generators, GRID)
     path = best.trajectory and best.trajectory._replace(lam=best.trajectory.lam * unit)
     return best._replace(lam=setting.problem.unscaled(best.lam), trajectory=path)
 
 
-def _sweep_and_descend(problem: ModalProblem, stage: Stage, teacher: Moments) -> Optimum:
+def sweep_and_descend(
+    problem: ModalProblem, stage: Stage, teacher: Moments, risk: Callable[..., Array] = cell_risk
+) -> Optimum:
     """The optimum of one general stage, whose sums over the modes depend on more than κ."""
     modes = problem.modes
     smallest, trace = modes.smallest, modes.trace
@@ -77,11 +81,13 @@ def _sweep_and_descend(problem: ModalProblem, stage: Stage, teacher: Moments) ->
         trace += own.sum()
     low = smallest / (10 * modes.rank**2)  # near T = d, κ grows as √λ
     args, batch = (problem, stage, teacher), block_size(len(modes.spectrum))
-    return minimize_ridge(_risk_at, low, 100 * trace, args, grid=GRID, batch=batch)
+    return minimize_ridge(partial(_risk_at, risk), low, 100 * trace, args, grid=GRID, batch=batch)
 
 
-def _risk_at(lam: Array, problem: ModalProblem, stage: Stage, teacher: Moments) -> Array:
-    return cell_risk(problem, stage.replace(lam=lam), teacher)
+def _risk_at(
+    risk: Callable[..., Array], lam: Array, problem: ModalProblem, stage: Stage, teacher: Moments
+) -> Array:
+    return risk(problem, stage.replace(lam=lam), teacher)
 
 
 def _optimum(setting: Setting) -> Optimum:
