@@ -12,6 +12,7 @@ from .core import Schedule as Schedule
 from .core import StudentT as StudentT
 from .core import Synthetic as Synthetic
 from .core import Verifier as Verifier
+from .core.selection import Validation as Validation
 from .driver import TooLargeError as TooLargeError
 from .driver import connect as connect
 from .driver import load as load

@@ -4,11 +4,14 @@ import abc
 from typing import TYPE_CHECKING, Self
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .design import Design, Pool
 from .estimator import Estimator, Model
 from .numerics import Values
+from .scoring import squared_error
 
 if TYPE_CHECKING:
     from .stage import Stage
@@ -65,6 +68,21 @@ class Source(eqx.Module):
     @abc.abstractmethod
     def risk(self, key: PRNGKeyArray, estimator: Estimator, path: Model) -> Float[Array, "m lam"]:
         """The mean loss, against the noiseless truth, of each fit on a path."""
+
+    def loss(self, predicted: Array, true: Array) -> Array:
+        """What each prediction costs."""
+        return squared_error(predicted, true)
+
+    def unseen(self, key: PRNGKeyArray, rows: int) -> Design:
+        """Real inputs that no stage trains on."""
+        return self.draw(key, jnp.asarray(rows, self.sigma.dtype), 1.0, rows)
+
+    def validation_rows(self, key: PRNGKeyArray, rows: int) -> tuple[Array, Float[Array, " rows"]]:
+        """The features of such inputs, and their true labels with the noise σ."""
+        rows_key, noise_key = jax.random.split(key)
+        design = self.unseen(rows_key, rows)
+        labels = self.noisy(noise_key, design, self.targets(design), self.sigma)
+        return self.features(design), labels
 
     def draw_shifted(
         self, key: PRNGKeyArray, T: Array, real_fraction: Values, rows: int, spectrum: Array

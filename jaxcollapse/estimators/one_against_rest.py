@@ -19,30 +19,37 @@ class OneAgainstRest(Classifier):
         return self.regressor.default_lam
 
     def fit_path(self, key: PRNGKeyArray, design: Design, labels: Array, lams: Array) -> Model:
+        return self.regressor.fit_path(key, design, self.signs(design, labels), lams)
+
+    def signs(self, design: Design, labels: Float[Array, "m rows"]) -> Float[Array, "fits rows"]:
+        """The ±1 that the regressor fits."""
         signs = 2 * indicators(design, labels, self.classes).swapaxes(1, 2) - 1
         fitted = signs[:, 1:] if self.classes == 2 else signs
-        return self.regressor.fit_path(key, design, fitted.reshape(-1, labels.shape[1]), lams)
+        return fitted.reshape(-1, labels.shape[1])
 
     def fit(self, key: PRNGKeyArray, design: Design, labels: Array, lam: Array) -> Model:
         return self.fit_path(key, design, labels[None], lam[None])
 
     def predict_path(self, path: Model, X: Array) -> Float[Array, "rows m lam"]:
-        return best_class(self._scores(path, X))
+        return self.named(self.regressor.predict_path(path, X))
+
+    def named(self, values: Float[Array, "rows fits lam"]) -> Float[Array, "rows m lam"]:
+        """The classes that the regressor's values stand for."""
+        return best_class(self._scores(values))
 
     def predict(self, model: Model, X: Array) -> Float[Array, " rows"]:
         return self.predict_path(model, X)[:, 0, 0]
 
     def chances(self, model: Model, X: Array) -> Float[Array, "rows classes"]:
         """A fit to ±1 estimates 2 p - 1. Negative p become 0, and the rest are scaled."""
-        scores = self._scores(model, X)[:, 0, 0]
+        scores = self._scores(self.regressor.predict_path(model, X))[:, 0, 0]
         chances = jnp.maximum(scores + 1, 0) + jnp.finfo(scores.dtype).eps
         return chances / chances.sum(axis=1, keepdims=True)
 
-    def _scores(self, path: Model, X: Array) -> Float[Array, "rows m lam classes"]:
-        values = self.regressor.predict_path(path, X)
+    def _scores(self, values: Array) -> Float[Array, "rows m lam classes"]:
         if self.classes == 2:
             return jnp.stack([-values, values], axis=-1)
-        return values.reshape(len(X), -1, self.classes, values.shape[-1]).swapaxes(2, 3)
+        return values.reshape(len(values), -1, self.classes, values.shape[-1]).swapaxes(2, 3)
 
 
 def as_classifier(estimator: Estimator, classes: int) -> Classifier:

@@ -41,15 +41,15 @@ class Projection(LinearEstimator):
     def fit_path(
         self, key: PRNGKeyArray, design: Design, labels: Float[Array, "m rows"], lams: Array
     ) -> Float[Array, "m lam d"]:
-        """The fit depends on S through S Sᵀ alone, so a factor with at most d columns serves."""
-        d = design.X.shape[1]
-        width = jax.lax.stop_gradient(jnp.asarray(self.width, design.X.dtype))
-        columns = min(self.room or d, d)
-        factor = bartlett(key, width, columns, d) / jnp.sqrt(width)
+        factor = self.factor(key, design.X)
         v = Ridge().fit_path(key, design.replace(X=matmul(design.X, factor.T)), labels, lams)
-        return poison(
-            matmul(v, factor), checks.count.holds(width) & (columns >= jnp.minimum(width, d))
-        )
+        enough = len(factor) >= jnp.minimum(self.width, design.X.shape[1])
+        return poison(matmul(v, factor), checks.count.holds(self.width) & enough)
+
+    def factor(self, key: PRNGKeyArray, X: Float[Array, "rows d"]) -> Float[Array, "columns d"]:
+        """The fit depends on S through S Sᵀ alone, so a factor with at most d columns serves."""
+        d, width = X.shape[1], jax.lax.stop_gradient(jnp.asarray(self.width, X.dtype))
+        return bartlett(key, width, min(self.room or d, d), d) / jnp.sqrt(width)
 
     def valid(self) -> Values:
         return checks.size.holds(self.width)

@@ -75,6 +75,12 @@ def by_tridiagonal(system: Shifted, b: Columns) -> Columns:
 @jax.jit
 def by_eigenvalues(system: Shifted, b: Columns, margin: float = MARGIN) -> Columns:
     """For any shifts: the one route that allows a null space, and knows when it cannot solve."""
+    vectors, gains, _ = eigen_gains(system, margin)
+    return times(vectors, gains[:, :, None] * times(vectors.T, b))
+
+
+def eigen_gains(system: Shifted, margin: float = MARGIN) -> tuple[Array, Array, Array]:
+    """The eigenvectors, 1 / (eigenvalue + shift), and the angle by which the null space is off."""
     values, vectors = jnp.linalg.eigh(system.gram)
     eps, largest = float(jnp.finfo(values.dtype).eps), jnp.abs(values).max()
     rounding = eps * largest
@@ -89,7 +95,7 @@ def by_eigenvalues(system: Shifted, b: Columns, margin: float = MARGIN) -> Colum
     dropped = null[:, None] & separate & (system.shifts <= eps**0.5 * largest)
     resolved = (dropped | (jnp.abs(shifted) > margin * rounding)).all(0)
     gains = poison(jnp.where(dropped, 0, 1 / shifted), resolved)
-    return times(vectors, gains[:, :, None] * times(vectors.T, b))
+    return vectors, gains, rounding / jnp.abs(least)
 
 
 def times(matrix: Array, c: Columns) -> Columns:

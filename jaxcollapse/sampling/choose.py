@@ -17,6 +17,7 @@ from .exact import bartlett, isotropic, least_squares, matrix_free
 from .exact.averaged import Spherical
 from .exact.whitened import Whitened
 from .job import Job
+from .selection import choosing
 
 # How generators are handed on: as an estimator's own models, as whitened errors (see ``whitened``),
 # or as those errors up to a rotation about w0 (see ``isotropic``).
@@ -88,6 +89,8 @@ def choose(job: Job) -> Plan:
     if takes == "models" and (job.average or job.route != "auto") and not job.smooth:
         name = "average" if job.average else "route"
         raise ValueError(f"{name} needs plain ridge regression on a Problem")
+    if job.select is not None:
+        assess = [choosing(half, job.select) for half in assess]
     sampler, gives = _generators(job, takes)
     places = np.searchsorted(job.kept, job.n).astype(np.int32)
     if gives == takes:
@@ -97,6 +100,8 @@ def choose(job: Job) -> Plan:
 
 
 def _downstream(job: Job) -> tuple[Sequence[Any], Form]:
+    if job.select == "loo":  # it needs the rows themselves
+        return _row_by_row(job), "models"
     linear = job.teaching.linear or not job.last
     if linear and (stages := isotropic.downstream(job)):
         return stages, "compact"
@@ -109,8 +114,12 @@ def _downstream(job: Job) -> tuple[Sequence[Any], Form]:
         assert isinstance(job.source, ProblemSource)
         lazy = [half and replace(half, problem=job.source.problem) for half in lazy]
         return [first or second for first, second in zip(lazy, general, strict=True)], "models"
+    return _row_by_row(job), "models"
+
+
+def _row_by_row(job: Job) -> list[generic.Downstream]:
     pairs = zip(job.stages, capacities(job), strict=True)
-    return [generic.Downstream(job.source, job.teaching, *pair) for pair in pairs], "models"
+    return [generic.Downstream(job.source, job.teaching, *pair) for pair in pairs]
 
 
 def _generators(job: Job, takes: Form) -> tuple[Any, Form]:

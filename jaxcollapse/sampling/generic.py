@@ -103,20 +103,14 @@ class Downstream(eqx.Module):
     def __call__(self, key: PRNGKeyArray, lineup: Lineup) -> Float[Array, "n lam"]:
         stage, source = self.stage, _seed_source(self.source, lineup.source_key)
         learner = Learner.of(source, self.teaching, jax.random.fold_in(key, _FITS), self.capacity)
-        estimator = source.suited(stage.estimator)
         rows = stage.draw(jax.random.split(key)[0], learner)
 
         def label(teacher: Model) -> tuple[Design, Array]:
             return stage.label(key, learner, rows, teacher)
 
-        def risks(design: Design, labels: Array) -> Array:
-            path = estimator.fit_path(learner.key, learner.shown(design), labels, stage.lam)
-            risk = source.risk(jax.random.fold_in(key, _RISK), estimator, path)
-            return poison(risk, design.T > 0)
-
         def alone(teacher: Model) -> Array:
             design, labels = label(teacher)
-            return risks(design, labels[None])[0]
+            return self.judged(key, learner, design, labels[None])[0]
 
         if stage.verifier is not None:  # it keeps other rows for each teacher
             return jax.lax.map(alone, lineup.models)
@@ -124,4 +118,15 @@ class Downstream(eqx.Module):
             labels = jax.vmap(lambda teacher: label(teacher)[1])(lineup.models)
         else:
             labels = jax.lax.map(lambda teacher: label(teacher)[1], lineup.models)
-        return risks(label(learner.truth)[0], labels)
+        return self.judged(key, learner, label(learner.truth)[0], labels)
+
+    def judged(self, key: PRNGKeyArray, learner: Learner, design: Design, labels: Array) -> Array:
+        """What is reported of the fits to each row of labels: their risk at every λ."""
+        estimator = learner.source.suited(self.stage.estimator)
+        path = estimator.fit_path(learner.key, learner.shown(design), labels, self.stage.lam)
+        return self.risks(key, learner.source, design, path)
+
+    def risks(self, key: PRNGKeyArray, source: Source, design: Design, path: Model) -> Array:
+        """Those of a path that was fitted to this design."""
+        estimator = source.suited(self.stage.estimator)
+        return poison(source.risk(jax.random.fold_in(key, _RISK), estimator, path), design.T > 0)

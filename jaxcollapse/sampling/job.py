@@ -1,7 +1,7 @@
 """What is to be sampled, checked once, in the form from which each sampler decides."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +11,10 @@ from ..core import Estimator, Features, Gaussian, Stage, StageOptions, checks
 from ..core.checks import Numbers
 from ..core.features import as_features
 from ..core.numerics import Values, is_traced
+from ..core.selection import Select, Validation
 from ..estimators import KernelRidge, Ridge
 from ..estimators.foreign import as_estimator
+from ..estimators.left_out import require_closed_form
 from ..linalg import conditioning
 from ..sources import ClassSource, Data, DataSource, Problem, ProblemSource
 from ..workflows import Workflow
@@ -80,6 +82,7 @@ class Job:
         seeds: how many each device will run.
         smooth: any value may be traced, and neither a draw nor a derivative may depend on which
             are. So no shortcut is taken that holds only at some values, such as ``lam0 = 0``.
+        select: how each seed chooses its λ, if it does.
     """
 
     source: ProblemSource | DataSource
@@ -93,8 +96,11 @@ class Job:
     platform: str = "cpu"
     seeds: int = 1
     smooth: bool = False
+    select: Select | None = None
 
     def __post_init__(self) -> None:
+        if self.select is not None:
+            self._prepare_choice()
         self.source.check(self.stage, "sigma")
         if self.last and (recipe := self.workflow.recipe):
             self.source.check(recipe.stage, "sigma0")
@@ -108,6 +114,20 @@ class Job:
             self.source.require_rows("T0", self.workflow.capacity(self.last))
         if self.source.modes is not None and not is_traced(self.source):
             self._require_range()
+
+    def _prepare_choice(self) -> None:
+        if not self.stage.estimator.has_ridge:
+            raise ValueError("select chooses lam, but the estimator has no ridge")
+        if self.stage.lam.shape[-1] < 2:
+            raise ValueError("select chooses among the values of lam: give two or more")
+        if self.average:
+            raise ValueError("select does not go with average, which draws no labels to choose by")
+        if not isinstance(self.select, Validation):
+            require_closed_form(self.stage.estimator)
+            if self.route != "auto":
+                raise ValueError("route does not go with select='loo', which has its own solver")
+        elif isinstance(self.source, DataSource):
+            object.__setattr__(self, "source", replace(self.source, reserved=self.select.most))
 
     def _require_range(self) -> None:
         world, room = self.world, float(np.finfo(self.dtype).max) ** 0.8  # 6e30 in float32

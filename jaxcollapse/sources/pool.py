@@ -14,7 +14,7 @@ from ..core import Design, Estimator, Model, Source, checks
 from ..core.checks import Numbers
 from ..core.frozen import freeze, once
 from ..core.numerics import Values, is_traced, poison, working_dtype
-from ..core.scoring import mean_loss, squared_error
+from ..core.scoring import mean_loss
 from ..core.subsets import distinct_places
 from .data import Data
 
@@ -28,6 +28,7 @@ class DataSource(Source):
         order: that seed's pool, then its test rows, as places in ``X``.
         pool: the number of rows in the pool.
         centred: take the mean of each seed's pool from the target.
+        reserved: how many rows, at the end of each seed's pool, are kept for validation.
     """
 
     X: Values
@@ -37,6 +38,7 @@ class DataSource(Source):
     pool: int = eqx.field(static=True)
     centred: bool = eqx.field(static=True)
     order: Int[Array, " rows"] | None = None
+    reserved: int = eqx.field(static=True, default=0)
 
     @classmethod
     def of(cls, data: Data, sigma: Numbers, resplit: bool = True, **fields: Any) -> Self:
@@ -63,23 +65,29 @@ class DataSource(Source):
         return rows, self.X.shape[1]
 
     def for_seed(self, key: PRNGKeyArray) -> "DataSource":
-        if self.held_out is not None:
+        if self.held_out is not None and not self.reserved:
             return self
         order = distinct_places(key, jnp.int32(len(self.y)), len(self.y))
         y = self.y - self.y[order[: self.pool]].mean() if self.centred else self.y
         return dataclasses.replace(self, y=y, order=order)
 
     def require_rows(self, name: str, rows: int) -> None:
-        if rows > self.pool:
+        if rows > (left := max(self.pool - self.reserved, 0)):
+            beside = f" beside the k = {self.reserved:,} for validation" if self.reserved else ""
             raise ValueError(
-                f"{name} is {int(rows):,}, but the pool has only {self.pool:,} training rows, "
+                f"{name} is {int(rows):,}, but the pool has only {left:,} training rows{beside}, "
                 "which are drawn without replacement"
             )
 
     def draw(self, key: PRNGKeyArray, T: Array, real_fraction: Values, rows: int) -> Design:
-        places = distinct_places(key, jnp.int32(self.pool), rows)
+        places = distinct_places(key, jnp.int32(self.pool - self.reserved), rows)
         places = places if self.order is None else self.order[places]
         return Design.of(places, poison(T, checks.index.holds(T) & (rows >= T)), real_fraction)
+
+    def unseen(self, key: PRNGKeyArray, rows: int) -> Design:
+        assert self.order is not None and rows <= self.reserved
+        places = self.order[self.pool - rows : self.pool][::-1]
+        return Design.of(places, jnp.asarray(rows, self.sigma.dtype), 1.0)
 
     def noise(self, key: PRNGKeyArray, design: Design) -> Float[Array, " rows"]:
         return jax.random.normal(key, design.live.shape, design.T.dtype)
@@ -89,10 +97,6 @@ class DataSource(Source):
 
     def features(self, design: Design) -> Float[Array, "rows features"]:
         return self.X[design.X]
-
-    def loss(self, predicted: Array, true: Array) -> Array:
-        """What each prediction costs."""
-        return squared_error(predicted, true)
 
     def risk(self, key: PRNGKeyArray, estimator: Estimator, path: Model) -> Float[Array, "m lam"]:
         predict = partial(estimator.predict_path, path)

@@ -85,20 +85,30 @@ class IsotropicStage(eqx.Module):
     average: bool = eqx.field(static=True)
 
     def __call__(self, key: PRNGKeyArray, lineup: Lineup) -> Float[Array, "n lam"]:
-        design_key, turn_key, noise_key = split(key, 3)
         world, T, lams = self.world, self.stage.T, self.world.ridge(self.stage.lam)
-        design = Bidiagonal.draw(design_key, T, world.d, self.rows)
-        errors = averaged.drawn_part(lineup.models, 1)
-        turned = rotated(turn_key, errors[:, 1:], world.d - 1, self.rows)
-        labels = design.times(jnp.column_stack([errors[:, 0], turned]))
-        if not self.average:
-            labels += world.sigma * normal(noise_key, self.rows, T.dtype) / T**0.5
+        design, labels = self._labelled(key, lineup)
         risk = design.risks(self.route, labels, world.signal_norm, lams)
         if not self.average:
             return risk
         noise_gain, teacher_gain = averaged.bidiagonal_gains(design, lams)
         gains = noise_gain / T, teacher_gain
         return jnp.maximum(risk + averaged.averaged_part(world, lineup.models, gains), 0)
+
+    def errors(self, key: PRNGKeyArray, lineup: Lineup) -> Float[Array, "n lam rows+1"]:
+        """The errors whose squared norms those risks are, in the design's own basis."""
+        (design, labels), lams = self._labelled(key, lineup), self.world.ridge(self.stage.lam)
+        return design.errors(self.route, labels, self.world.signal_norm, lams).transpose(1, 2, 0)
+
+    def _labelled(self, key: PRNGKeyArray, lineup: Lineup) -> tuple[Bidiagonal, Array]:
+        design_key, turn_key, noise_key = split(key, 3)
+        world, T = self.world, self.stage.T
+        design = Bidiagonal.draw(design_key, T, world.d, self.rows)
+        errors = averaged.drawn_part(lineup.models, 1)
+        turned = rotated(turn_key, errors[:, 1:], world.d - 1, self.rows)
+        labels = design.times(jnp.column_stack([errors[:, 0], turned]))
+        if not self.average:
+            labels += world.sigma * normal(noise_key, self.rows, T.dtype) / T**0.5
+        return design, labels
 
 
 class IsotropicChain(eqx.Module):

@@ -3,6 +3,8 @@
 They are exact for any least-squares fit to weighted means of labels with Gaussian noise.
 """
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -24,6 +26,11 @@ class _Reduced(Source):
         """A row's draw depends on its place in its block, so that padding does not change it."""
         place = jnp.arange(len(design.X)) % self.factor.rows
         return variate_at(key, design.real, place, design.T.dtype)
+
+    def validation_rows(self, key: PRNGKeyArray, rows: int) -> tuple[Array, Array]:
+        """The rows themselves, as the first few of them must be a sample too."""
+        literal = replace(self, factor=Factor("rows", rows, self.factor.features))
+        return Source.validation_rows(literal, key, rows)
 
     def empty_pool(self, like: Design, n: int) -> Pool:
         rows = n * len(like.X)

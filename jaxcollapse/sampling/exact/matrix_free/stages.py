@@ -78,11 +78,17 @@ class MatrixFreeStage(MatrixFree):
     route = "matrix-free"
 
     def __call__(self, key: PRNGKeyArray, lineup: Lineup) -> Float[Array, "n lam"]:
+        return fit_risks(*self._posed(key, lineup), self.capacity)
+
+    def errors(self, key: PRNGKeyArray, lineup: Lineup) -> Float[Array, "n lam d"]:
+        """The errors whose squared norms those risks are."""
+        return fit_errors(*self._posed(key, lineup), self.capacity).swapaxes(0, 1)
+
+    def _posed(self, key: PRNGKeyArray, lineup: Lineup) -> tuple[PRNGKeyArray, Regression]:
         (shift_key, design_key), teachers = split(key), lineup.models
         if self.problem is not None:
             teachers = self.world.errors(self.problem, teachers)
-        regression = self.regression(shift_key, self.stage, teachers)
-        return fit_risks(design_key, regression, self.capacity)
+        return design_key, self.regression(shift_key, self.stage, teachers)
 
 
 def enlarged(halves: Tree) -> Tree | None:
