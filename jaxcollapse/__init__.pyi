@@ -20,6 +20,7 @@ from .driver import optimal_lambda_mc as optimal_lambda_mc
 from .driver import optimum as optimum
 from .driver import predict as predict
 from .driver import rerun as rerun
+from .driver import rows_to_tune as rows_to_tune
 from .driver import save as save
 from .driver import simulate as simulate
 from .driver import to_csv as to_csv

@@ -8,6 +8,7 @@ from .repeat import rerun
 from .results.storage import load, save, to_csv
 from .simulated_optimum import optimal_lambda_mc
 from .simulation import simulate
+from .tuning_rows import rows_to_tune
 
 __all__ = [
     "TooLargeError",
@@ -17,6 +18,7 @@ __all__ = [
     "optimum",
     "predict",
     "rerun",
+    "rows_to_tune",
     "save",
     "simulate",
     "to_csv",

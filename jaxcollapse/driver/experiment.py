@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ..core import checks
+from .results import choice
 from .results.grid import Axes, Grid
 
 
@@ -64,6 +65,12 @@ class Experiment:
     def axes(self) -> Axes:
         """Those of the result."""
         return self.swept_axes or self.grid.axes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of a seed's numbers. If it chooses λ, more columns follow the risks on the last axis."""
+        *cells, ridges = self.axes.shape
+        return *cells, choice.width(self.inputs, ridges)
 
 
 class RunOptions(TypedDict, total=False):

@@ -15,7 +15,7 @@ from ..workflows import Workflow
 from . import noise_lines
 from .experiment import Experiment, Point
 from .labelled.prediction import beside_simulation
-from .results import inputs
+from .results import choice, inputs
 from .ridge_use import check_ridges
 from .sweeps import Scenario, Sweep
 
@@ -87,9 +87,10 @@ def experiment_over(sweep: Sweep, job_at: Callable[[Scenario], Job], theory: boo
         risks = np.where(infinite_mean & ~np.isnan(found.values), np.inf, found.values)
         return xr.DataArray(risks, attrs=found.attrs)
 
+    recorded = sweep.recorded(inputs.of(sweep.points[0].problem, first))
     return Experiment(
         **points[0]._asdict(),
-        inputs=sweep.recorded(inputs.of(sweep.points[0].problem, first)),
+        inputs=choice.recorded(recorded, first.select, axes),
         theory=predict,
         infinite_mean=infinite_mean,
         least_seeds=least_seeds,

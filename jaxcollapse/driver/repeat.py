@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 
-from .results import storage
+from .results import choice, storage
 from .simulation import simulate
 from .sweeps import description
 
@@ -23,4 +23,5 @@ def rerun(saved: xr.Dataset | storage.PathLike, **changes: Any) -> xr.Dataset:
         raise ValueError(f"saved must be a run of simulate, not of model {attrs.get('model')!r}")
     options: dict[str, Any] = {name: attrs[name] for name in _AS_STORED if name in attrs}
     options |= {name: bool(attrs[name]) for name in ("average", "summary") if name in attrs}
+    options["select"] = choice.rule_of(result)
     return simulate(**options | description.arguments(result, **changes))

@@ -19,14 +19,13 @@ from .execution.runner import Batch, Runner
 from .execution.sizing import Size
 from .execution.sweep_engine import SweepEngine
 from .experiment import Experiment, Options
-from .results import checkpoint, layout, storage
-from .results.grid import Axes
+from .results import checkpoint, choice, layout, storage
 from .results.tally import Moments, Summary, Tally
 
 
-def require_room(axes: Axes, options: Options) -> None:
+def require_room(shape: tuple[int, ...], options: Options) -> None:
     """Refuse a result that this host cannot hold. Call it before any work on the grid."""
-    cells, free = math.prod(axes.shape), memory.free_on_host()
+    cells, free = math.prod(shape), memory.free_on_host()
     memory.require(80 * cells, free, "the grid", "ask for fewer n, T or lam")
     if not options.summary:
         copies = 1 if options.out is None else 2  # reading the file back takes as much again
@@ -41,10 +40,11 @@ def run(experiment: Experiment, options: Options) -> xr.Dataset:
     """
     with termination.after_cleanup(options.out is not None) as check, ExitStack() as stack:
         engine, path, saved = _start(experiment, options, stack)
-        tally = Tally(options.seeds, experiment.axes.shape, options.dtype, options.summary)
+        tally = Tally(options.seeds, experiment.shape, options.dtype, options.summary)
         if saved:
             tally.restore(saved)
-            checkpoint.require_same_draws(np.asarray(tally.first), _seed_zero(engine))
+            risks = np.s_[..., : experiment.grid.shape[-1]]
+            checkpoint.require_same_draws(np.asarray(tally.first)[risks], _seed_zero(engine)[risks])
         batches = stack.enter_context(_batches(engine, tally.seeds, options.seeds))
         with jax.enable_x64(jax.default_backend() != "tpu"):  # while the workers compile and run
             theory = jax.device_get(experiment.theory())
@@ -67,6 +67,7 @@ def run(experiment: Experiment, options: Options) -> xr.Dataset:
     if failed := int(np.isnan(finished.variables["risk_mean"].values).sum()):
         message = f"NaN in {failed} cells marks seeds where {experiment.nan_cause}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
+    choice.warn_if_undecided(finished)
     return finished
 
 
@@ -79,7 +80,7 @@ def _start(
     identity = partial(layout.identity, experiment, options)
 
     def prepare() -> dict[str, Any]:
-        require_room(experiment.axes, options)
+        require_room(experiment.shape, options)
         saved: dict[str, Any] = {}
         if options.out is not None and cluster.is_first():
             if not isinstance(options.out, str | os.PathLike):

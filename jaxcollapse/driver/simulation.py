@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import xarray as xr
 
-from ..core import Features, Gaussian, StageOptions, Synthetic, Verifier, checks
+from ..core import Features, Gaussian, StageOptions, Synthetic, Verifier, checks, selection
 from ..core.checks import Key, Numbers
 from ..core.estimator import AnyEstimator
 from ..core.features import as_features
@@ -35,6 +35,7 @@ def simulate(
     method: str = "auto",
     *,
     sweep: SweepValues | None = None,
+    select: selection.Select | None = None,
     real_fraction: float = 0.0,
     real_weight: float | None = None,
     synthetic: Synthetic | None = None,
@@ -63,6 +64,8 @@ def simulate(
         method: ``auto`` for the cheapest exact sampler, or ``literal`` to draw every design.
         sweep: further axes, as ``{"sigma0": [0.1, 0.5]}``, for any numeric setting. A setting, or
             T, can instead be tied to the axes, as by ``"T0": lambda d: 2 * d`` or ``"T": "3*d"``.
+        select: let each seed choose among ``lam``: ``"loo"`` by leave-one-out on its training
+            labels, or ``Validation(k)`` on k real rows.
         real_fraction: the share of downstream rows that keep their true labels.
         real_weight: their share of the loss; by default every row counts alike.
         synthetic, verifier: how the other rows differ from real ones, and who filters them.
@@ -76,7 +79,7 @@ def simulate(
 
     Returns:
         ``risk`` over (seed, the swept axes, n, T, lam), with ``risk_mean``, ``risk_stderr`` and
-        ``theory``.
+        ``theory``. ``select`` adds ``lam_chosen``, ``risk_chosen`` and their ``regret``.
 
     >>> import jaxcollapse as jc
     >>> problem, chain = jc.Problem.isotropic(d=8, sigma=0.3), jc.Chain(T0=20, sigma0=0.2)
@@ -89,13 +92,14 @@ def simulate(
     stage = parts | StageKeywords(real_fraction=real_fraction, real_weight=real_weight, sigma=sigma)
     ridges = default_lam(estimator) if lam is None else lam
     swept = Sweep.of(problem, chain, n, T, ridges, sweep, **stage)
-    require_room(swept.axes, settings)
+    require_room(swept.axes.shape, settings)
     checks.choice("theory", theory, (False, True))
     sampler: dict[str, Any] = {
         "method": method,
         "features": features,
         "average": average,
         "route": route,
+        "select": selection.checked(select),
     }
 
     def job(point: Scenario) -> Job:
@@ -119,6 +123,7 @@ def job_of(
     features: Features | str = "gaussian",
     average: bool = False,
     route: str = "auto",
+    select: selection.Select | None = None,
     **stage: Unpack[StageOptions],
 ) -> Job:
     """Check the arguments of ``simulate``. Its keywords become one ``Stage`` here."""
@@ -143,6 +148,7 @@ def job_of(
         checks.choice("route", route, ROUTES),
         jax.default_backend(),
         -(-options.seeds // jax.device_count()),
+        select=select,
     )
 
 

@@ -20,7 +20,7 @@ class SweepEngine(Runner):
 
     def __init__(self, experiment: Experiment, options: Options) -> None:
         super().__init__(options)
-        self.shape, self.points = experiment.axes.shape, len(experiment.points)
+        self.shape, self.points = experiment.shape, len(experiment.points)
         self.generations = len(experiment.grid.n)
         blocks = list(stacks.blocks(experiment, options.dtype, self.mesh))
         self.parts = [(block.places, Engine(block.experiment, options)) for block in blocks]

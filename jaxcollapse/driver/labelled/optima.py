@@ -57,6 +57,8 @@ def optimum(
         ``lam_star`` and ``risk_star`` over (n, T), with each other setting that was found. While λ
         is optimised, ``lam_clean`` is the best λ on clean data, ``risk_clean`` its risk here and
         ``cost`` that over ``risk_star``; ``lam_given`` and ``risk_given`` are the best of ``lam``.
+        ``lam_cv``, ``risk_cv`` and ``cost_cv`` are the same for the λ that cross-validation on the
+        training labels tends to; ``monte_carlo`` leaves them out.
 
     >>> import jaxcollapse as jc
     >>> best = optimum(jc.Problem.isotropic(100, 0.5), jc.Chain(200, 0.2), n=[0, 5], T=1000)
@@ -83,6 +85,7 @@ def optimum(
         found = search.solve()
         if question.tunes_lam:
             found |= _comparisons(search, found["risk_star"])
+            found |= _cross_validation(search, found["risk_star"])
         advance(len(searches))
         return found
 
@@ -119,18 +122,27 @@ def _comparisons(search: BestRidge, best: np.ndarray) -> Arrays:
     ridges = np.column_stack([clean, given]) if search.question.lam_given else clean[:, None]
     withheld = np.isnan(ridges)
     risks = np.where(withheld, np.nan, search.risk(np.where(withheld, np.inf, ridges)))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        cost = np.where(risks[..., 0] == best, 1.0, risks[..., 0] / best)
     found = {
         "lam_clean": np.broadcast_to(clean, best.shape),
         "risk_clean": risks[..., 0],
-        "cost": cost,
+        "cost": _cost(risks[..., 0], best),
     }
     if search.question.lam_given:
         least = np.fmin.reduce(risks[..., 1:], -1)
         chosen = given[np.arange(len(clean)), (risks[..., 1:] == least[..., None]).argmax(-1)]
         found |= {"lam_given": np.where(np.isnan(least), np.nan, chosen), "risk_given": least}
     return found
+
+
+def _cross_validation(search: BestRidge, best: np.ndarray) -> Arrays:
+    """The λ that cross-validation on the training labels tends to, and what it would cost."""
+    found = search.cross_validated()
+    return found and found | {"cost_cv": _cost(found["risk_cv"], best)}
+
+
+def _cost(risk: np.ndarray, best: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(risk == best, 1.0, risk / best)
 
 
 def _with_curves(

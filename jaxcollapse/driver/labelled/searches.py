@@ -15,7 +15,7 @@ from ..results.grid import Grid
 from ..simulated_optimum import optimal_lambda_mc
 from ..simulation import simulate
 from ..sweeps import Scenario
-from .modelled import risks, risks_and_parts, stacked
+from .modelled import cells_of, risks, risks_and_parts, stacked
 from .question import Question
 
 Arrays = dict[str, np.ndarray]
@@ -46,6 +46,11 @@ class BestRidge:
         """The best λ at n = 0, for each T."""
         return self._with_clean["lam_star"][0]
 
+    def cross_validated(self) -> Arrays:
+        """``lam_cv`` and ``risk_cv``, at the settings found."""
+        found = self._evaluate(_cross_validated, self.case.grid.ridge)
+        return {name: part[..., 0] for name, part in found.items() if name != "theory"}
+
     def risk(self, ridges: np.ndarray) -> np.ndarray:
         """The risk at the settings found, for ridges over (T, λ)."""
         return self._evaluate(risks, ridges)["theory"]
@@ -68,6 +73,9 @@ class BestRidge:
 
 class MonteCarlo(BestRidge):
     """The best λ of the simulated mean."""
+
+    def cross_validated(self) -> Arrays:
+        return {}
 
     def risk(self, ridges: np.ndarray) -> np.ndarray:
         return self._simulate(ridges, theory=False)["risk_mean"].values
@@ -176,6 +184,13 @@ class RealShare(_CellByCell):
         if "chain.real_fraction" in question.shares:
             changes["chain"] = self.chain.replace(real_fraction=share)
         return found, changes
+
+
+def _cross_validated(case: Scenario, ridges: np.ndarray) -> Arrays:
+    n, T, _ = cells_of(case)
+    setting: Any = case.problem, case.chain, n, T, case.real_fraction
+    found = theory.cross_validated_lambda(*setting, **case.options)
+    return {"lam_cv": np.asarray(found.lam), "risk_cv": np.asarray(found.risk)}
 
 
 def _named(lam: Any, risk: Any, converged: Any) -> Arrays:

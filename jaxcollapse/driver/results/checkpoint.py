@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ..execution.termination import Terminated
-from . import atomic, netcdf, storage
+from . import atomic, choice, netcdf, storage
 from .layout import differences
 
 INTERVAL = 2.0  # seconds between saves, unless saving would then take over a tenth of the time
@@ -44,7 +44,14 @@ def saved_seeds(path: Path, run: xr.Dataset, seeds: int) -> dict[str, Any]:
     if changed := differences(run, saved):
         listed = ", ".join(map(str, changed))
         raise FileExistsError(f"{path} holds a different run (other {listed}): {_REMEDY}")
-    if not run.attrs["summary"]:
+    state = _state(path, saved, seeds)
+    if (whole := choice.resumed(state, saved) if "select" in run.attrs else state) is None:
+        raise FileExistsError(f"{path} holds only a selection from this run: {_REMEDY}")
+    return whole
+
+
+def _state(path: Path, saved: xr.Dataset, seeds: int) -> dict[str, Any]:
+    if not saved.attrs["summary"]:
         if "risk" not in saved or not np.array_equal(saved["seed"], np.arange(len(saved["risk"]))):
             raise FileExistsError(f"{path} holds only a selection from this run: {_REMEDY}")
         return {"risk": saved["risk"].values[:seeds]}

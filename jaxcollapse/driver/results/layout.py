@@ -12,8 +12,9 @@ import xarray as xr
 
 from ...core.version import VERSION
 from ..experiment import Experiment, Options
+from . import choice
 from .grid import indexed
-from .tally import Tally
+from .tally import Moments, Tally
 
 FORMAT_VERSION = 2
 OWN_VERSIONS = {"format_version": FORMAT_VERSION, "jaxcollapse_version": VERSION}
@@ -23,7 +24,7 @@ VERSIONS = OWN_VERSIONS | {
     "numpy_version": np.__version__,
     "python_version": platform.python_version(),
 }
-_OPTIONAL = "real_weight", "synthetic", "verifier", "estimator", "sweep"
+_OPTIONAL = "real_weight", "synthetic", "verifier", "estimator", "sweep", "select"
 
 
 def identity(experiment: Experiment, options: Options) -> xr.Dataset:
@@ -60,7 +61,8 @@ def differences(run: xr.Dataset, saved: xr.Dataset) -> list[Hashable]:
 
 def assemble(experiment: Experiment, options: Options, tally: Tally, theory: Any) -> xr.Dataset:
     """The result for the seeds done so far."""
-    seeds, mean, spread = moments = tally.moments()
+    whole, risks = tally.moments(), np.s_[..., : experiment.grid.shape[-1]]
+    seeds, mean, spread = moments = Moments(whole.seeds, whole.mean[risks], whole.spread[risks])
     cells: dict[str, Any] = {
         "risk_mean": np.where(experiment.infinite_mean, np.inf, mean),
         "risk_stderr": np.where(seeds < experiment.least_seeds, np.inf, moments.stderr),
@@ -69,11 +71,13 @@ def assemble(experiment: Experiment, options: Options, tally: Tally, theory: Any
     variables: dict[Any, Any] = {}
     dims = tuple(experiment.axes.sizes)
     if tally.samples is None:
-        cells |= {"sample_mean": mean, "sample_spread": spread, "first_seed": tally.first}
+        first = np.asarray(tally.first)[risks]
+        cells |= {"sample_mean": mean, "sample_spread": spread, "first_seed": first}
     else:
-        variables = {"seed": np.arange(seeds), "risk": (("seed", *dims), tally.samples)}
+        variables = {"seed": np.arange(seeds), "risk": (("seed", *dims), tally.samples[risks])}
     variables |= {name: (dims, values) for name, values in cells.items()}
     devices = f"{jax.device_count()} x {jax.local_devices()[0].device_kind}"
     attrs = _settings(experiment, options) | {"seeds": seeds, "device": devices} | VERSIONS
     variables = dict(experiment.inputs.variables) | variables
-    return indexed(xr.Dataset(variables, experiment.axes.coords, attrs))
+    result = indexed(xr.Dataset(variables, experiment.axes.coords, attrs))
+    return choice.reported(result, tally) if "select" in attrs else result

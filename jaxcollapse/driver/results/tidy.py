@@ -3,6 +3,7 @@
 import pandas as pd
 import xarray as xr
 
+from . import choice
 from .grid import CELL
 
 SIMULATED = "risk_mean", "risk_stderr", "theory"
@@ -10,10 +11,12 @@ PREDICTED = "theory", "bias", "variance", "collapse", "rho"
 
 
 def rows(result: xr.Dataset, samples: bool = False) -> pd.DataFrame:
-    """One row for each cell, or each seed of each; for an optimum, one for each (n, T)."""
+    """One row for each cell, or each seed of each; for an optimum or a choice, each (n, T)."""
     if samples and "risk" not in result:
         why = "it was made with summary=True" if "risk_mean" in result else "it is not a simulation"
         raise ValueError(f"this result holds no samples: {why}")
+    if names := choice.tabled(result, samples):
+        return _table(result, names)
     if samples:
         return _table(result, ["risk"])
     if "question" in result.attrs:

@@ -50,6 +50,11 @@ def optimal_lambda(
     trajectory = checks.choice("trajectory", trajectory, (False, True))
     passes = PASSES if setting.plain else GRID
     best = setting.run(_optimum_with_trajectory if trajectory else _optimum, passes=passes)
+    return vouched(best, problem, chain, n, T)
+
+
+def vouched(best: Optimum, problem: Problem, chain: Workflow, n: Numbers, T: Numbers) -> Optimum:
+    """NaN where an estimated problem does not vouch for the λ that was found."""
     if not isinstance(problem, Estimate):
         return best
     lam = jnp.where(jnp.isnan(best.lam), 0, best.lam)

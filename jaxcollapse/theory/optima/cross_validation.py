@@ -19,6 +19,7 @@ from ...descent import Optimum
 from ...sources import Problem
 from ...workflows import Workflow
 from .. import general
+from ..estimates import trusted
 from ..general.verified import verified_with_misfit
 from ..general.weights import Teacher, Weights
 from ..modal import ModalProblem
@@ -26,7 +27,7 @@ from ..modes import ratio
 from ..outcomes import cell_risk, over_stages
 from ..setting import Setting
 from ..stage import Moments
-from .best_ridge import sweep_and_descend
+from .best_ridge import sweep_and_descend, vouched
 from .scan import GRID
 
 
@@ -48,7 +49,8 @@ def cross_validation_error(
     >>> print(f"{cross_validation_error(problem, chain, n=3, T=1100, lam=0):.3f}")  # risk: 0.121
     0.011
     """
-    return Setting.of(problem, chain, n, T, lam, real_fraction, options).run(_errors)
+    setting = Setting.of(problem, chain, n, T, lam, real_fraction, options)
+    return trusted(setting.run(_errors), problem, chain, n, T, lam)
 
 
 def cross_validated_lambda(
@@ -70,7 +72,7 @@ def cross_validated_lambda(
     0.0025 0.203
     """
     setting = Setting.of(problem, chain, n, T, math.inf, real_fraction, options)
-    return setting.run(_choices, passes=GRID)
+    return vouched(setting.run(_choices, passes=GRID), problem, chain, n, T)
 
 
 def _errors(setting: Setting) -> Array:
