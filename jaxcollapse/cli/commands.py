@@ -17,6 +17,7 @@ EXAMPLES = {
         "--beta 2 --T 10:1e6:11 --ell 0.8 --plot scaling.png",
         "--n 5 --sweep sigma0=0.05:1:20 --sweep T0=320:3000:20 --plot phases.png",
         "--data houses.csv --target price --estimator forest",
+        "--lam 1e-4:10:21 --select loo",
     ],
     "predict": ["--workflow accumulate --n 0..10 --lam 0", "--spectrum s.csv --w0 w.csv --json"],
     "optimize": [
@@ -74,6 +75,7 @@ def simulate(
     model: flags.Model,
     generators: flags.Generators,
     downstream: flags.Downstream,
+    choosing: flags.Choice,
     seeds: flags.Seeds,
     sampler: flags.Sampler,
     run: flags.Run,
@@ -86,7 +88,7 @@ def simulate(
         from . import estimators, runs
 
         case = estimators.case(linear, data, model, generators, downstream)
-        runs.simulated(case, seeds, sampler, run, output, route)
+        runs.simulated(case, choosing, seeds, sampler, run, output, route)
 
 
 @_command
@@ -132,6 +134,7 @@ def kernel(
     kernel: flags.Kernel,
     generators: flags.Generators,
     downstream: flags.Downstream,
+    choosing: flags.Choice,
     seeds: flags.Seeds,
     run: flags.Run,
     output: flags.Output,
@@ -142,7 +145,7 @@ def kernel(
     with invocation(hosts, output):
         from . import runs
 
-        runs.kernel(data, kernel, generators, downstream, seeds, run, output, task)
+        runs.kernel(data, kernel, generators, downstream, choosing, seeds, run, output, task)
 
 
 _FIGURES = typer.Argument(help="fig1, fig2, fig3, remedies, or all.", metavar="FIGURE...")

@@ -25,7 +25,16 @@ if TYPE_CHECKING:  # matplotlib loads only when there is something to draw
 PICTURES = ".png", ".pdf", ".svg"
 _NETCDF = ".nc", ".nc4", ".cdf", ".netcdf", ""
 _NAMED = "chain", "sigma", "real_fraction", "kernel", "data_sha256", "key", "question"
-_OPTIONAL = "estimator", "classes", "real_weight", "synthetic", "verifier", "problem", "sweep"
+_OPTIONAL = (
+    "estimator",
+    "classes",
+    "real_weight",
+    "synthetic",
+    "verifier",
+    "problem",
+    "sweep",
+    "select",
+)
 
 
 def stamp(run: xr.Dataset) -> str:

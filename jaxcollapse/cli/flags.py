@@ -26,6 +26,7 @@ _IN_EVERY_STAGE = (
 _chain = panel("Generators (a list is a schedule: one value per generation)")
 _grid = panel("Axes: 0,1,5 or 0..10 or 1e-4:1:9 (log range) or lin:0:1:11")
 _search, _sampling = panel("What to optimise"), panel("Sampling")
+_choice = panel("Choosing among --lam in each seed")
 _run, _output, _hosts, _own = map(panel, ("Running", "Output", "Several hosts", None))
 
 
@@ -191,6 +192,18 @@ class Search(NamedTuple):
     )
     where: str | None = _search("--where", None, "Who gets them: downstream, generators or both.")
     monte_carlo: bool = _search("--monte-carlo", False, "Descend on the simulated mean.")
+
+
+class Choice(NamedTuple):
+    select: str | None = _choice(
+        "--select", None, "By leave-one-out, or on K real rows.", metavar="loo|K,.."
+    )
+    tune_within: float | None = _choice(
+        "--tune-within", None, "Find the real rows that keep the regret to this, as 0.05.", number
+    )
+    most_rows: int | None = _choice(
+        "--most-rows", None, "The most that it tries.", whole, show_default="1024"
+    )
 
 
 class Seeds(NamedTuple):

@@ -9,11 +9,11 @@ from .. import datasets, kernels
 from ..core import checks
 from ..core.features import as_features, name_of
 from ..datasets.gram import features_as_gram
-from ..driver import simulate
 from ..driver.labelled.modelled import modelled, precise
 from ..estimators import KernelRidge
 from ..theory.equivalent.estimate import EstimatedProblem
 from . import files, flags, theory
+from .choice import legend, simulation
 from .data import data_case, report_notes
 from .invocation import note, together
 from .setting import Case
@@ -28,6 +28,7 @@ KERNELS: dict[str, Any] = {
 
 def simulated(
     case: Case,
+    choosing: flags.Choice,
     seeds: flags.Seeds,
     sampler: flags.Sampler,
     run: flags.Run,
@@ -35,7 +36,7 @@ def simulated(
     route: str,
 ) -> None:
     report_notes(case, output)
-    _run(case, seeds, run, output, route=route, **flags.given(sampler))
+    _run(case, choosing, seeds, run, output, route=route, **flags.given(sampler))
 
 
 def kernel(
@@ -43,6 +44,7 @@ def kernel(
     choice: flags.Kernel,
     generators: flags.Generators,
     downstream: flags.Downstream,
+    choosing: flags.Choice,
     seeds: flags.Seeds,
     run: flags.Run,
     output: flags.Output,
@@ -55,9 +57,10 @@ def kernel(
     case = dataclasses.replace(case, problem=data, stage=stage)
     report_notes(case, output)
     if task == "simulate":
-        _run(case, seeds, run, output)
+        _run(case, choosing, seeds, run, output)
         return
     flags.refuse(flags.given(run._replace(theory=not run.theory)), "needs --task simulate")
+    flags.refuse(flags.given(choosing), "needs --task simulate")
     with precise():
         estimate = modelled(case.points.points[0]).problem
     assert isinstance(estimate, EstimatedProblem)
@@ -69,21 +72,27 @@ def kernel(
 
 
 def _run(
-    case: Case, seeds: flags.Seeds, run: flags.Run, output: flags.Output, **sampler: Any
+    case: Case,
+    choosing: flags.Choice,
+    seeds: flags.Seeds,
+    run: flags.Run,
+    output: flags.Output,
+    **sampler: Any,
 ) -> None:
     if seeds.seeds is None and isinstance(case.problem, datasets.Data):
         seeds = seeds._replace(seeds=DATA_SEEDS)
     features = name_of(as_features(sampler.get("features", "gaussian")))
+    simulate, rule = simulation(choosing)
 
     def require_outputs() -> None:
-        blank = case.dataset(key=seeds.key or 0, features=features)
+        blank = case.dataset(key=seeds.key or 0, features=features, **rule)
         files.require_outputs(output, blank, sampled=True)
 
     together(require_outputs)
     saving: dict[str, Any] = {"out": output.resumable, "overwrite": output.overwrite}
     result = simulate(**case.arguments, **flags.given(seeds), **run._asdict(), **saving, **sampler)
     runs = f"seeds = {result.attrs['seeds']:,}, key = {result.attrs['key']}"
-    files.deliver(result, output, [*case.heading(), runs], saved=True)
+    files.deliver(result, output, [*case.heading(), runs, *legend(result)], saved=True)
 
 
 def _kernel_case(

@@ -28,6 +28,10 @@ def rows(result: xr.Dataset) -> pd.DataFrame:
             table = table.drop(columns="converged")
         found = {k: flags.field_of(str(k)) for k in table if k in result.data_vars}
         return table.rename(columns=found | {"lam_star": "lam", "risk_star": "risk"})
+    for name in {"rows_needed", "rows_low", "rows_high"} & {*table}:  # whole, inf or NaN
+        table[name] = pd.Series(
+            [int(x) if math.isfinite(x) else x for x in table[name]], dtype=object
+        )
     return table if "risk_mean" in result else table.rename(columns={"theory": "risk"})
 
 

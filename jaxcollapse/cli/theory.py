@@ -56,6 +56,8 @@ def _legend(result: xr.Dataset, search: flags.Search) -> list[str]:
         lines.append("risks are Monte Carlo means, on the seeds that chose lam")
     if "cost" in result:
         lines.append("lam_clean is best on clean data; here it gives risk_clean = cost x risk")
+    if "cost_cv" in result:
+        lines.append("lam_cv is where cross-validation on the training labels tends, at cost_cv")
     return lines
 
 
