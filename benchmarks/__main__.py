@@ -2,28 +2,15 @@
 
 import argparse
 import json
-import multiprocessing
 import os
 import sys
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-from . import growth, machine, report
+from . import growth, machine, report, verify
+from .machine import fresh
 from .measure import measure
 from .workloads import catalogue
-
-
-def fresh(work: Callable[..., Any], *arguments: Any, **environment: str) -> Any:
-    """Run in a new process, which has compiled nothing and whose peak memory is its own."""
-    environment |= {"JAX_ENABLE_COMPILATION_CACHE": "0", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    with (
-        mock.patch.dict(os.environ, environment),
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
-    ):
-        return pool.submit(work, *arguments).result()
 
 
 def over_devices(devices: list[str]) -> list[dict[str, Any]]:
@@ -45,10 +32,13 @@ def main() -> None:
     names = [*catalogue(True), "growth"]
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small sizes, for correctness alone")
+    parser.add_argument("--verify", action="store_true", help="check and time an accelerator")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--out", type=Path, default=Path("out/bench"))
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
+    if options.verify:
+        sys.exit(verify.run(options.out / "verify.md", options.quick))
     call = (lambda work, *arguments: work(*arguments)) if options.quick else fresh
     hardware, rates = call(machine.describe), call(machine.rates, 256 if options.quick else 2048)
     rows, points = [], []
@@ -56,6 +46,7 @@ def main() -> None:
         print(f"running {name}", file=sys.stderr)
         if name == "growth":
             points = call(growth.curves, options.quick)
+            points += [] if options.quick else fresh(growth.over_large_d)
             points += [] if options.quick else over_devices(hardware["devices"])
             report.draw_growth(points, options.out / "growth.png")
         else:

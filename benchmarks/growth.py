@@ -1,9 +1,15 @@
 """How the warm time grows with d, T, seeds and devices, up to ten times the usual size."""
 
 import statistics
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+import jaxcollapse as jc
+
 from .machine import seconds
+from .peers import Job
 from .workloads import chain_job, simulate
 
 USUAL = {"d": 300, "T": 1000, "seeds": 1024}
@@ -33,4 +39,15 @@ def curves(quick: bool) -> list[dict[str, Any]]:
                     size["seeds"] = 4
                 time = per_seed(kind, **size)
                 points.append({"axis": axis, "kind": kind, "size": size[axis], "warm": time})
+    return points
+
+
+def over_large_d() -> list[dict[str, Any]]:
+    """A power-law ridge chain with d = T = T0, two generators and one λ, up to a million."""
+    points = []
+    for d in 10**3, 10**4, 10**5, 10**6:
+        problem, lam = jc.Problem.power_law(d, 1.5, 0.375, 1.0), np.array([d**-0.8])
+        job, seeds = Job(problem, jc.Chain(d, 1.0, lam[0]), 2, d, lam, 2), max(10**5 // d // 2, 2)
+        time = min(seconds(partial(simulate, job, seeds), 3)[1:]) / seeds
+        points.append({"axis": "d = T = T0", "kind": "power law", "size": d, "warm": time})
     return points

@@ -1,13 +1,16 @@
 """The hardware and software of a run, and the rates that bound every workload."""
 
+import multiprocessing
 import os
 import platform
 import time
 from collections.abc import Callable
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -27,6 +30,19 @@ def seconds(work: Callable[[], Any], repeats: int) -> list[float]:
         work()
         times.append(time.perf_counter() - start)
     return times
+
+
+def fresh(work: Callable[..., Any], *arguments: Any, **environment: str) -> Any:
+    """Run in a new process, which has compiled nothing and whose peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return start(pool, work, *arguments, **environment).result()
+
+
+def start(pool: Executor, work: Callable[..., Any], *arguments: Any, **environment: str) -> Future:
+    """Submit a process pool's first job, which starts the process with these variables."""
+    environment |= {"JAX_ENABLE_COMPILATION_CACHE": "0", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    with mock.patch.dict(os.environ, environment):
+        return pool.submit(work, *arguments)
 
 
 def describe() -> dict[str, Any]:

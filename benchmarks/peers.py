@@ -11,13 +11,14 @@ import jaxcollapse as jc
 
 @dataclass(frozen=True)
 class Job:
-    """A Monte Carlo job over generations 0 to ``n``, with ridgeless generators."""
+    """A Monte Carlo job over generations ``first`` to ``n``."""
 
     problem: jc.Problem
     chain: Any
     n: int
     T: int
     lams: np.ndarray
+    first: int = 0
 
 
 def _rows(job: Job, rng: np.random.Generator, T: int) -> np.ndarray:
@@ -49,20 +50,20 @@ def scikit_learn(job: Job, seed: int) -> np.ndarray:
         return _risks(job, np.stack([fit(X, Y, lam) for lam in job.lams], axis=1))
 
 
-def _moments(job: Job, rng: np.random.Generator, T: int) -> tuple[np.ndarray, np.ndarray]:
+def moments(problem: jc.Problem, rng: np.random.Generator, T: int) -> tuple[np.ndarray, np.ndarray]:
     """XᵀX and Xᵀε for unit noise, from blocks of rows that fit in the cache."""
-    total = np.zeros((job.problem.d + 1,) * 2)
+    total = np.zeros((problem.d + 1,) * 2)
     for start in range(0, int(T), 2048):
-        block = rng.standard_normal((min(2048, int(T) - start), job.problem.d + 1))
+        block = rng.standard_normal((min(2048, int(T) - start), problem.d + 1))
         total += block.T @ block
-    root = np.sqrt(job.problem.spectrum)
+    root = np.sqrt(problem.spectrum)
     return root * total[:-1, :-1] * root[:, None], root * total[-1, :-1]
 
 
 def _downstream(job: Job, rng: np.random.Generator, models: np.ndarray) -> np.ndarray:
     """One eigendecomposition, of the smaller Gram matrix, for every generation and λ."""
     if job.problem.d <= job.T:
-        gram, noise = _moments(job, rng, job.T)
+        gram, noise = moments(job.problem, rng, job.T)
         values, back = np.linalg.eigh(gram)
         rotated = models @ back * values + job.problem.sigma * noise @ back
     else:
@@ -74,18 +75,29 @@ def _downstream(job: Job, rng: np.random.Generator, models: np.ndarray) -> np.nd
     return _risks(job, shrunk.reshape(-1, len(values)) @ back.T).reshape(len(models), -1)
 
 
+def _stage(
+    job: Job, rng: np.random.Generator, teacher: np.ndarray, T: int, noise: float, lam: float
+) -> np.ndarray:
+    """One fit, by a Cholesky factor of the smaller Gram matrix."""
+    if job.problem.d <= T:
+        gram, moment = moments(job.problem, rng, T)
+        gram.flat[:: len(gram) + 1] += lam * T
+        return teacher + _solve(gram, noise * moment - lam * T * teacher)
+    X = _rows(job, rng, T)
+    gram = X @ X.T
+    gram.flat[:: T + 1] += lam * T
+    return _solve(gram, X @ teacher + noise * rng.normal(size=T)) @ X
+
+
 def tuned_numpy(job: Job, seed: int) -> np.ndarray:
     """Normal equations, or their dual, with the fastest of NumPy's generators."""
-    rng, models = np.random.Generator(np.random.SFC64(seed)), [job.problem.w0]
-    T0, sigma0 = int(job.chain.T0), job.chain.sigma0
+    rng, models, chain = np.random.Generator(np.random.SFC64(seed)), [job.problem.w0], job.chain
     for _ in range(job.n):
-        if job.problem.d <= T0:
-            gram, noise = _moments(job, rng, T0)
-            models.append(models[-1] + sigma0 * _solve(gram, noise))
-        else:
-            X = _rows(job, rng, T0)
-            models.append(_solve(X @ X.T, X @ models[-1] + sigma0 * rng.normal(size=T0)) @ X)
-    return _downstream(job, rng, np.array(models))
+        models.append(_stage(job, rng, models[-1], int(chain.T0), chain.sigma0, chain.lam0))
+    if len(job.lams) == 1 and job.first == job.n:
+        fit = _stage(job, rng, models[-1], job.T, job.problem.sigma, job.lams[0])
+        return _risks(job, fit[None, None])
+    return _downstream(job, rng, np.array(models[job.first :]))
 
 
 def accumulate_numpy(job: Job, seed: int) -> np.ndarray:

@@ -18,7 +18,7 @@ def derive(row: Row, rates: dict[str, float]) -> Row:
     return row | derived
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     scale, unit = next(
         (s, u) for s, u in ((1e-6, "µs"), (1e-3, "ms"), (1, "s")) if seconds < 999 * s
     )
@@ -41,11 +41,11 @@ def table(rows: list[Row]) -> str:
         cells = [
             row["workload"],
             f"{row['compile']:.1f} s",
-            f"{_duration(row['warm'])}/{row['unit']}",
+            f"{duration(row['warm'])}/{row['unit']}",
             f"{low:+.0f}% to {high:+.0f}%",
             f"{row['peak_gb']:.2f} GB",
             ", ".join(f"{peer} {_times(ratio)}" for peer, ratio in ratios),
-            _duration(row["time_to_1_percent"]) if "time_to_1_percent" in row else "",
+            duration(row["time_to_1_percent"]) if "time_to_1_percent" in row else "",
             _times(row["over_floor"]),
         ]
         lines.append(f"| {' | '.join(cells)} |")

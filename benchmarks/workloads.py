@@ -13,10 +13,10 @@ import numpy as np
 import jaxcollapse as jc
 from jaxcollapse.driver.execution.sizing import cores
 
-from . import estimators, gpu_peers, kernels, peers
+from . import estimators, gpu_peers, kernels, peers, projection
 from .peers import Job
 
-LAMS = np.logspace(-6, 1, 32)
+LAMS, ONE_LAM = np.logspace(-6, 1, 32), np.array([1e-4])
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def _spread(one: Callable[[Any], Any], units: Any, threads: int) -> np.ndarray:
 
 
 def simulate(job: Job, seeds: int, method: str = "auto") -> np.ndarray:
-    grid = range(job.n + 1), job.T, job.lams
+    grid = range(job.first, job.n + 1), job.T, job.lams
     result = jc.simulate(job.problem, job.chain, *grid, seeds, 0, method, progress=False)
     return result["risk"].values[:, :, 0]
 
@@ -68,13 +68,15 @@ def _monte_carlo(
         for name, (sampler, each) in rivals.items()
         if name != "scikit-learn" or find_spec("sklearn")
     }
-    if type(job.chain) is jc.Chain and job.problem.d < min(job.T, job.chain.T0) and rivals:
+    if type(job.chain) is jc.Chain and job.problem.d < min(job.T, job.chain.T0, 1000) and rivals:
         batch = int(np.clip(4e9 // (job.T * job.problem.d), 8, 512))
         for name, backend in gpu_peers.available().items():
-            contenders[name] = lambda _, backend=backend: gpu_peers.literal(backend, job, batch)
+            contenders[name] = lambda _, backend=backend: gpu_peers.literal(backend, job, batch)[
+                :, job.first :
+            ]
 
     def near_theory(samples: np.ndarray) -> None:
-        cells = np.arange(job.n + 1)[:, None, None], np.array([[job.T]]), job.lams[None]
+        cells = np.arange(job.first, job.n + 1)[:, None, None], np.array([[job.T]]), job.lams[None]
         with jax.enable_x64(True):  # shaped as in simulate, whose program it reuses
             theory = np.asarray(jc.risk(job.problem, job.chain, *cells))[:, 0]
         gap = abs(samples.mean(axis=0) - theory)
@@ -102,6 +104,33 @@ def _wide(d: int, T: int, T0: int, seeds: int) -> Workload:
     stages, teachers = (11, 11) if d > T0 else (1, 2)
     cost = {"flops": (stages * T + 2 * teachers * len(LAMS)) * T * d, "draws": stages * T * d}
     return _monte_carlo(chain_job(d, T, 1, T0), seeds, {"NumPy": (peers.tuned_numpy, 1)}, **cost)
+
+
+def _matrix_free(job: Job, seeds: int, rows: int, stages: int = 1) -> Workload:
+    """Each of about ``rows`` drawn rows takes a few products with the rows before it."""
+    cost = {"flops": 8 * stages * rows**2 * job.problem.d, "draws": stages * rows * job.problem.d}
+    return _monte_carlo(job, seeds, {"NumPy": (peers.tuned_numpy, 1)}, **cost)
+
+
+def _tall(d: int, lams: np.ndarray, seeds: int, rows: int) -> Workload:
+    problem = jc.Problem.power_law(d, 1.5, 0.375, 1.0)
+    return _matrix_free(Job(problem, jc.Chain(2 * d, 1.0), 1, 10 * d // 3, lams, 1), seeds, rows)
+
+
+def _ridge_chain(d: int, seeds: int) -> Workload:
+    problem, T = jc.Problem.power_law(d, 1.0, 0.375, 1.0), d // 10
+    job = Job(problem, jc.Chain(T, 1.0, ONE_LAM[0]), 2, T, ONE_LAM, 2)
+    return _matrix_free(job, seeds, rows=32, stages=3)
+
+
+def _projection(quick: bool) -> Workload:
+    """For each width: the features, their Gram matrix, and a Cholesky factor for each λ."""
+    job = projection.workload(quick)
+    d, sides = job.problem.d, np.minimum(job.widths, job.problem.d)
+    flops = (2 * d * d * sides + d * sides**2 + len(job.lams) * sides**3 / 3).sum()
+    rivals = {"NumPy": partial(_spread, partial(projection.tuned_numpy, job), range(cores()))}
+    ours = partial(projection.ours, job, 32 if quick else 16)
+    return Workload("seed", ours, dict(rivals), random=True, flops=flops, draws=d * sides.sum())
 
 
 def _literal(d: int, T: int, seeds: int, rivals: dict[str, Any]) -> Workload:
@@ -209,6 +238,10 @@ def catalogue(quick: bool) -> dict[str, Callable[[], Workload]]:
         "large-d": partial(_isotropic, size(10**5, d), size(3 * 10**5, 200), size(16, 32), {}),
         "wide": partial(_wide, size(2048, 200), size(100, 20), size(4096, 400), seeds),
         "wide-chain": partial(_wide, size(20_000, 200), size(100, 20), size(100, 20), size(16, 32)),
+        "tall": partial(_tall, size(3000, 120), ONE_LAM, size(1024, 32), 16),
+        "tall-path": partial(_tall, size(3000, d), LAMS, size(16, 32), 260),
+        "ridge-chain": partial(_ridge_chain, size(20_000, 200), size(32, 32)),
+        "projection": partial(_projection, quick),
         "literal": partial(_literal, d, size(1000, 200), size(64, 32), both),
         "accumulate": partial(_accumulate, size(100, d), size(100, 32)),
         "surface": partial(_theory, "surface", d, size(100, 6)),

@@ -1,6 +1,10 @@
-"""Every example in the README and the manual runs, and every link and public name is there."""
+"""Every example in the README and the manual runs, and every link, name and signature is right."""
 
+import ast
+import doctest
+import importlib.util
 import inspect
+import pkgutil
 import re
 import shlex
 from pathlib import Path
@@ -48,3 +52,50 @@ def test_the_reference_lists_every_public_name():
         value = getattr(jc, name)
         names += value.__all__ if inspect.ismodule(value) else [name]
     assert not [name for name in names if not re.search(rf"[`.]{name}\b", TEXTS["api.md"])]
+
+
+def documented_signatures():
+    """Each `name(arguments)` in the first column of the reference, with what it names."""
+    homes = jc, jc.theory, jc.datasets, jc.estimators, jc.plots, jc.Problem
+    for row in re.findall(r"^\| (.*?) \|", TEXTS["api.md"], re.M):
+        for path, arguments in re.findall(r"`([\w.]+)\((.*?)\)`", row):
+            first, *rest = path.split(".")
+            value = next(getattr(home, first) for home in homes if hasattr(home, first))
+            for name in rest:
+                value = getattr(value, name)
+            yield pytest.param(value, arguments, id=path)
+
+
+@pytest.mark.parametrize(("function", "arguments"), documented_signatures())
+def test_the_reference_gives_each_signature_as_the_code_has_it(function, arguments):
+    stated = ast.parse(f"def _({arguments}): pass").body[0].args
+    positional = [None] * (len(stated.args) - len(stated.defaults)) + stated.defaults
+    defaults = zip(stated.args + stated.kwonlyargs, positional + stated.kw_defaults, strict=True)
+    empty = inspect.Parameter.empty
+    found = [(a.arg, a in stated.args, ast.literal_eval(x) if x else empty) for a, x in defaults]
+    parameters = inspect.signature(function).parameters.values()
+    named = [p for p in parameters if p.kind != p.VAR_KEYWORD]
+    assert found == [(p.name, p.kind != p.KEYWORD_ONLY, p.default) for p in named]
+    assert bool(stated.kwarg) == (len(named) < len(parameters))
+
+
+def test_the_learners_methods_are_documented_with_their_arguments():
+    for name, arguments in re.findall(
+        r"^\| `learner\.(\w+)\((.*?)\)`", TEXTS["workflows.md"], re.M
+    ):
+        stated = [argument.split("=")[0] for argument in arguments.split(", ")]
+        assert stated == list(inspect.signature(getattr(jc.Learner, name)).parameters)[1:]
+
+
+WITH_EXAMPLES = [
+    module.name
+    for module in pkgutil.walk_packages(jc.__path__, "jaxcollapse.")
+    if ">>> " in Path(importlib.util.find_spec(module.name).origin).read_text(encoding="utf-8")
+]
+
+
+@pytest.mark.parametrize("name", WITH_EXAMPLES)
+def test_the_docstring_examples_run(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(importlib.import_module(name))
+    assert attempted and not failed
