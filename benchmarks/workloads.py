@@ -13,7 +13,7 @@ import numpy as np
 import jaxcollapse as jc
 from jaxcollapse.driver.execution.sizing import cores
 
-from . import estimators, gpu_peers, kernels, peers, projection
+from . import estimators, gpu_peers, kernels, peers, projection, sweep
 from .peers import Job
 
 LAMS, ONE_LAM = np.logspace(-6, 1, 32), np.array([1e-4])
@@ -186,6 +186,13 @@ def _theory(kind: str, d: int, side: int) -> Workload:
     return Workload("point", run, rivals, stride=stride, flops=8 * d * passes)
 
 
+def _sweep(d: int, side: int) -> Workload:
+    """The points share the downstream draws, which leaves each its own bidiagonal solves."""
+    diagram, stride = sweep.Diagram(d, side), 7
+    rivals: dict[str, Any] = {"a loop": partial(_spread, diagram.alone, diagram.points[::stride])}
+    return Workload("point", diagram.swept, rivals, stride=stride, flops=diagram.seeds * 40 * d)
+
+
 def _kernel(quick: bool) -> Workload:
     work = kernels.workload(quick)
     modules = {"scikit-learn": "sklearn", "himalaya": "himalaya"}
@@ -244,6 +251,7 @@ def catalogue(quick: bool) -> dict[str, Callable[[], Workload]]:
         "projection": partial(_projection, quick),
         "literal": partial(_literal, d, size(1000, 200), size(64, 32), both),
         "accumulate": partial(_accumulate, size(100, d), size(100, 32)),
+        "sweep": partial(_sweep, d, size(20, 3)),
         "surface": partial(_theory, "surface", d, size(100, 6)),
         "gradient": partial(_theory, "gradient", d, size(100, 6)),
         "optimum": partial(_theory, "optimum", d, size(16, 3)),

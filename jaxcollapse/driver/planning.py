@@ -69,6 +69,8 @@ def experiment_over(sweep: Sweep, job_at: Callable[[Scenario], Job], theory: boo
 
     with sweep.naming(0):
         check_ridges(first := job_at(sweep.points[0]))
+    if ("chain", "lam0") in sweep.paths.values() and not first.teaching.has_ridge:
+        raise ValueError("sweep names lam0, but the generators' estimator has no ridge")
     axes, (plans, moments) = sweep.axes, zip(*noise_lines.plans(sweep, plan_at), strict=True)
     points = [
         Point(point.grid, plan.teach, plan.assess, plan.brief)

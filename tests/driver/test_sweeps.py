@@ -1,6 +1,10 @@
 """Each cell of a sweep is its single run, and a sweep is kept and continued like any run."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -103,6 +107,19 @@ def test_a_sweep_is_saved_extended_and_rerun(tmp_path):
     assert_cell(longer, alone, sigma0=0.1, T0=12)
 
 
+@pytest.mark.slow
+def test_three_devices_give_the_same_sweep(tmp_path):
+    script = (
+        f"from tests.driver.test_sweeps import phases; phases(out={str(tmp_path / 'run.nc')!r})"
+    )
+    devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "3"}
+    root = Path(__file__).parents[2]
+    subprocess.run([sys.executable, "-c", script], env=os.environ | devices, cwd=root, check=True)
+    shared = jc.load(tmp_path / "run.nc")
+    assert shared.attrs["device"].startswith("3 x")
+    xr.testing.assert_allclose(shared, phases(), rtol=1e-10)
+
+
 class Shrink(jc.Workflow):
     factor: np.ndarray = eqx.field(converter=np.asarray)
 
@@ -183,6 +200,7 @@ def test_each_kind_of_setting(name):
         ({"sweep": {"real_weight": [0, 0.5]}}, "no real row"),
         ({"sweep": {"T0": range(1, 10**9)}}, "at most 100,000 points"),
         ({"sweep": [0.1]}, "sweep must be a Mapping"),
+        ({"sweep": {"lam0": [0, 1]}, "estimator": KNeighborsRegressor(), "lam": 0}, "no ridge"),
         ({"T": None}, "T is needed"),
     ],
 )

@@ -1,4 +1,6 @@
-"""The figures' settings and drawing. The samplers have their own tests, so theory stands in."""
+"""The figures' settings and drawing. Theory stands in for the samplers, but for one test."""
+
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -48,8 +50,18 @@ def test_the_remedies_figure_shows_each_formula(monkeypatch, x64):
 
     monkeypatch.setattr(remedies, "simulate", stand_in)
     results = remedies.compute()
-    summary = remedies.summary(results)
-    assert summary["found"].tolist() == pytest.approx([*summary["formula"][:-1], 1 / 1.1], rel=1e-3)
+    summary = remedies.summary(results)[:-1]  # the last row needs a real simulation
+    assert summary["found"].tolist() == pytest.approx(summary["formula"].tolist(), rel=1e-3)
     assert len(table.rows(results["agreement"])) == 14
     assert [len(ax.containers) for ax in remedies.draw(results).axes] == [2, 1, 2, 5, 2]
     plt.close("all")
+
+
+@pytest.mark.slow
+def test_every_remedy_is_simulated_near_its_theory(quick_compiler):
+    """The theory is low by about 1 / d, and the workflows differ by far more than is allowed."""
+    panel = remedies.agreement(partial(jc.simulate, seeds=200), d=48)
+    allowed = 4 * panel["risk_stderr"] + 2 / 48 * panel["theory"]
+    assert (abs(panel["risk_mean"] - panel["theory"]) < allowed).all()
+    assert (allowed < 0.15 * panel["theory"]).all()
+    assert (panel["theory"].max("workflow") > 2 * panel["theory"].min("workflow")).all()
