@@ -13,6 +13,7 @@ from ..driver.labelled.recomputed import with_optimum
 from ..plots import style
 from ..sources import Problem
 from ..workflows import Chain
+from . import page
 
 PROBLEM = Problem.isotropic(d=300, sigma=0.1)
 CHAIN = Chain(T0=600, sigma0=0.2)
@@ -30,11 +31,12 @@ def compute(seeds: int = 100, key: Any = 0, **options: Any) -> dict[str, xr.Data
 
 def draw(results: dict[str, xr.Dataset]) -> Figure:
     """Both panels. The bars show how much one run varies, as in the paper."""
-    figure, (left, right) = style.panels(1, 2)
-    plots.risk(results["lam"], left, over="lam", bars="std", best=True)
-    plots.risk(results["T"], right, over="T", bars="std", legend=False)
-    style.share_legend(figure, left)
-    return figure
+    with page.fonts():
+        figure, (left, right) = page.panels(1, 2, height=2.9)
+        plots.risk(results["lam"], left, over="lam", bars="std", best=True)
+        plots.risk(results["T"], right, over="T", bars="std", legend=False)
+        style.share_legend(figure, left)
+        return page.finish(figure, (left, right))
 
 
 def summary(results: dict[str, xr.Dataset]) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from ..driver.labelled.recomputed import with_optimum
 from ..plots import style
 from ..sources import Problem
 from ..workflows import Chain
+from . import page
 
 BETA, R, T0 = 2.0, 0.375, 600
 PROBLEM = Problem.power_law(d=300, beta=BETA, r=R, sigma=1.0)
@@ -55,17 +56,18 @@ def compute(seeds: int = 100, key: Any = 0, **options: Any) -> dict[str, xr.Data
 
 def draw(results: dict[str, xr.Dataset]) -> Figure:
     """The paper's two panels on top, and the two better rules below, on the same axes."""
-    figure, axes = style.panels(2, 2)
-    first, *rest = axes.flat
-    plots.risk(results["lam"], first, over="lam", best=True)
-    for ax, (rule, title) in zip(rest, RULES.items(), strict=True):
-        if ax is not rest[0]:
-            ax.sharey(rest[0])
-        plots.risk(results[rule], ax, over="T", legend=False).set_title(title)
-        ax.axvline(T0, color=style.GREY, linestyle=":", linewidth=0.8)
-        ax.text(T0, 0.03, " $T = T_0$", color=style.GREY, transform=ax.get_xaxis_transform())
-    style.share_legend(figure, first)
-    return figure
+    with page.fonts():
+        figure, axes = page.panels(2, 2, height=5.2)
+        first, *rest = axes.flat
+        plots.risk(results["lam"], first, over="lam", best=True)
+        for ax, (rule, title) in zip(rest, RULES.items(), strict=True):
+            if ax is not rest[0]:
+                ax.sharey(rest[0])
+            plots.risk(results[rule], ax, over="T", legend=False).set_title(title)
+            ax.axvline(T0, color=style.GREY, linestyle=":", linewidth=0.8)
+            ax.text(T0, 0.03, " $T = T_0$", color=style.GREY, transform=ax.get_xaxis_transform())
+        style.share_legend(figure, first)
+        return page.finish(figure, axes.flat)
 
 
 def summary(results: dict[str, xr.Dataset]) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from .. import datasets, kernels, plots, theory
 from ..plots import style
 from ..workflows import Chain
+from . import page
 
 
 class Row(NamedTuple):
@@ -60,30 +61,31 @@ def compute(
 
 def draw(results: dict[str, xr.Dataset]) -> Figure:
     """A row for each kernel. Past T0, faint lines repeat the left panel in the right one."""
-    figure, axes = style.panels(2, 2, sharey="row")
-    for pair, (name, row) in zip(axes, ROWS.items(), strict=True):
-        for ax, (rule, title) in zip(pair, RULES.items(), strict=True):
-            plots.risk(results[f"{name}-{rule}"], ax, over="T", legend=ax is axes[0, 0])
-            ax.set_title(rf"{row.title}, $\lambda = T^{{-\ell}}$ at {title}")
-            ax.axvline(T0, color=style.GREY, linestyle=":", linewidth=0.8)
-            ax.text(
-                T0,
-                0.03,
-                "$T = T_0$ ",
-                color=style.GREY,
-                ha="right",
-                transform=ax.get_xaxis_transform(),
+    with page.fonts():
+        figure, axes = page.panels(2, 2, height=5.2, sharey="row")
+        for pair, (name, row) in zip(axes, ROWS.items(), strict=True):
+            for ax, (rule, title) in zip(pair, RULES.items(), strict=True):
+                plots.risk(results[f"{name}-{rule}"], ax, over="T", legend=ax is axes[0, 0])
+                ax.set_title(rf"{row.title}, $\lambda = T^{{-\ell}}$ at {title}")
+                ax.axvline(T0, color=style.GREY, linestyle=":", linewidth=0.8)
+                ax.text(
+                    T0,
+                    0.03,
+                    "$T = T_0$ ",
+                    color=style.GREY,
+                    ha="right",
+                    transform=ax.get_xaxis_transform(),
+                )
+            clean = results[f"{name}-crit"]["risk_mean"].isel(lam=0).sel(T=slice(T0, None))
+            for mean, colour in zip(clean, style.colours(len(clean)), strict=True):
+                (line,) = pair[1].plot(
+                    mean["T"], mean, color=colour, alpha=0.35, linewidth=2.5, zorder=1
+                )
+            pair[1].legend(
+                [line], [r"simulation at $\ell_\mathrm{crit}$"], loc="lower left", **style.LEGEND
             )
-        clean = results[f"{name}-crit"]["risk_mean"].isel(lam=0).sel(T=slice(T0, None))
-        for mean, colour in zip(clean, style.colours(len(clean)), strict=True):
-            (line,) = pair[1].plot(
-                mean["T"], mean, color=colour, alpha=0.35, linewidth=2.5, zorder=1
-            )
-        pair[1].legend(
-            [line], [r"simulation at $\ell_\mathrm{crit}$"], loc="lower left", **style.LEGEND
-        )
-    style.share_legend(figure, axes[0, 0])
-    return figure
+        style.share_legend(figure, axes[0, 0])
+        return page.finish(figure, axes.flat)
 
 
 def summary(results: dict[str, xr.Dataset]) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """The remedies for collapse: accumulating, blending, sharing a design, and mixing in real data."""
 
-from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,6 +12,7 @@ from ..driver import simulate
 from ..driver.labelled.modelled import precise
 from ..sources import Problem
 from ..workflows import Accumulate, Blend, Chain, Workflow
+from .families import HUGE_T, Run, stacked
 from .remedies_panels import draw
 
 __all__ = ["compute", "draw", "summary"]
@@ -20,7 +20,6 @@ __all__ = ["compute", "draw", "summary"]
 WEIGHTS = np.arange(4, 21) / 20
 REAL_SHARES = 0.0, 0.5, 0.9, 0.99, 1.0
 SETTLED = 50  # generations after which a blend no longer changes
-Run = Callable[..., xr.Dataset]
 
 
 def compute(
@@ -56,12 +55,12 @@ def signal(run: Run, d: int) -> xr.Dataset:
 def blend(run: Run, d: int) -> dict[str, xr.Dataset]:
     """The settled risk over the weight of the real labels, and the descent to the best weight."""
     problem, start = Problem.isotropic(d, sigma=0.2), Blend(2 * d, 0.2, weight=0.2)
-    cell = SETTLED, 10**12  # so many rows that the downstream model is its teacher
+    cell = SETTLED, HUGE_T
     runs = {w: run(problem, start.replace(weight=w), *cell, 0.0) for w in WEIGHTS}
     with precise():
         steps = theory.optimize(problem, start, *cell, over="weight").trajectory
     descent = xr.Dataset({name: ("step", values) for name, values in steps.items()})
-    return {"blend": _stacked("weight", runs), "descent": descent}
+    return {"blend": stacked("weight", runs), "descent": descent}
 
 
 def floor(run: Run, d: int) -> xr.Dataset:
@@ -69,7 +68,7 @@ def floor(run: Run, d: int) -> xr.Dataset:
     problem, chain = Problem.isotropic(d, sigma=0.1), Chain(2 * d, 0.2)
     sizes = np.rint(d / 300 * np.logspace(3, 8, 11))
     runs = {p: run(problem, chain, 5, sizes, 0.0, real_fraction=p) for p in REAL_SHARES}
-    return _stacked("real_fraction", runs)
+    return stacked("real_fraction", runs)
 
 
 def agreement(run: Run, d: int) -> xr.Dataset:
@@ -94,9 +93,9 @@ def agreement(run: Run, d: int) -> xr.Dataset:
             name: run(problem, workflow, 3, 10 * d // 3, 1e-5, real_fraction=real)
             for name, (workflow, real) in workflows.items()
         }
-        return _stacked("workflow", runs)
+        return stacked("workflow", runs)
 
-    return _stacked("spectrum_kind", {name: cases(problem) for name, problem in problems.items()})
+    return stacked("spectrum_kind", {name: cases(problem) for name, problem in problems.items()})
 
 
 def summary(results: dict[str, xr.Dataset]) -> pd.DataFrame:
@@ -125,14 +124,4 @@ def summary(results: dict[str, xr.Dataset]) -> pd.DataFrame:
 def _generators(run: Run, d: int, workflows: dict[str, Any], n: range) -> xr.Dataset:
     """A noiseless least-squares fit downstream returns its teacher."""
     problem = Problem.isotropic(d, sigma=0.0)
-    return _stacked("workflow", {k: run(problem, w, n, 2 * d, 0.0) for k, w in workflows.items()})
-
-
-def _stacked(axis: str, runs: Mapping[Any, xr.Dataset]) -> xr.Dataset:
-    """The runs' means along a new axis, with the attributes that they share."""
-    means = [
-        run[["risk_mean", "risk_stderr", "theory"]].drop_vars("ridge", errors="ignore").squeeze()
-        for run in runs.values()
-    ]
-    coordinate = xr.DataArray(list(runs), dims=axis, name=axis)
-    return xr.concat(means, coordinate, combine_attrs="drop_conflicts").assign_attrs(model="figure")
+    return stacked("workflow", {k: run(problem, w, n, 2 * d, 0.0) for k, w in workflows.items()})
