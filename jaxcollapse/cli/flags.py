@@ -96,7 +96,7 @@ class Model(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    kernel: str = _kernel("--kernel", "rbf", "rbf, polynomial or linear.")
+    kernel: str = _kernel("--kernel", "rbf", "rbf, polynomial, linear or precomputed.")
     gamma: float | None = _kernel("--gamma", None, "Bandwidth.", number, show_default="1/features")
     degree: int | None = _kernel("--degree", None, "Of the polynomial.", whole, show_default="3")
     coef0: float | None = _kernel("--coef0", None, "Its constant.", number, show_default="1")

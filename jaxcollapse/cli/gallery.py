@@ -13,7 +13,8 @@ from ..driver.results.layout import OWN_VERSIONS
 from . import files, table
 from .invocation import note, together
 
-FIGURES = "fig3", "fig1", "fig2", "remedies"  # in running order: only the first can lack its data
+# In running order: only the first can lack its data.
+FIGURES = "fig3", "fig1", "fig2", "remedies", "scaling", "beyond"
 
 
 def reproduce(

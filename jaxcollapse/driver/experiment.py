@@ -52,7 +52,7 @@ class Experiment:
     teach: Callable[..., Any]
     assess: Sequence[Callable[..., Any]]
     inputs: xr.Dataset
-    theory: Callable[[], Any]
+    theory: Callable[[], xr.DataArray | None]
     infinite_mean: Any = False
     least_seeds: Any = 0
     brief: bool = False

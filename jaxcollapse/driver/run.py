@@ -47,7 +47,7 @@ def run(experiment: Experiment, options: Options) -> xr.Dataset:
             checkpoint.require_same_draws(np.asarray(tally.first)[risks], _seed_zero(engine)[risks])
         batches = stack.enter_context(_batches(engine, tally.seeds, options.seeds))
         with jax.enable_x64(jax.default_backend() != "tpu"):  # while the workers compile and run
-            theory = jax.device_get(experiment.theory())
+            theory = experiment.theory()
 
         def assemble() -> xr.Dataset:
             return layout.assemble(experiment, options, tally, theory)

@@ -1,12 +1,13 @@
 """A problem that was estimated from data says where its predictions hold."""
 
+import warnings
 from typing import Any, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 
 from ..core import Estimator, checks
-from ..core.numerics import Tree, Values, poison
+from ..core.numerics import Tree, Values, is_traced, poison
 from ..estimators import Ridge
 from ..sources import Problem
 from ..workflows import Workflow
@@ -19,7 +20,7 @@ class Estimate(Protocol):
     default_lam0: float
 
     def verdict(self, chain: Any, n: Values, T: Values, lam: Values) -> Any:
-        """An object whose ``trusted`` is true on the cells that it vouches for."""
+        """Its ``trusted`` is true on the cells vouched for, and its ``reason`` tells of the rest."""
 
 
 def settled(problem: Problem, chain: Workflow, downstream: Estimator | None = None) -> Workflow:
@@ -35,5 +36,8 @@ def trusted(
     """Results over a grid, with NaN (or false) on the cells that an estimate does not vouch for."""
     if not isinstance(problem, Estimate):
         return values
-    known = problem.verdict(chain, n, T, lam).trusted
+    verdict = problem.verdict(chain, n, T, lam)
+    known = verdict.trusted
+    if not is_traced(known) and verdict.reason:
+        warnings.warn(verdict.reason, RuntimeWarning, stacklevel=3)
     return jax.tree.map(lambda x: x & known if x.dtype == jnp.bool else poison(x, known), values)

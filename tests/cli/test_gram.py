@@ -17,3 +17,15 @@ def test_a_table_can_be_a_gram_matrix(command):
     predicted = [row["risk"] for row in command.rows(f"{line} --task predict")]
     assert predicted == pytest.approx(expected["theory"].values.ravel(), rel=1e-3)
     assert "--scaling does not apply" in command.refusal(f"{line} --scaling columns")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["predict --lam 0.01", "optimize --lam 0,0.01 --plot best.png"])
+def test_the_command_withholds_what_is_beyond_reach(command, task):
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    np.save("data.npy", np.c_[X, np.sin(X[:, 0]) + X[:, 1] ** 2])
+    line = f"kernel --data data.npy --target -1 --lam0 0 --sigma 1 --n 0,1 --task {task}"
+    clean, relabelled = command.rows(line)
+    assert clean["risk"] > 0
+    assert not isinstance(relabelled["risk"], float)
+    assert "try a larger lam0" in command(f"{line} --overwrite").stderr

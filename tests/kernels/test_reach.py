@@ -83,6 +83,7 @@ def test_a_run_warns_once_of_the_cells_that_it_withholds():
         result = jc.simulate(SMOOTH, jc.Chain(60, 0.2), 0, 80, [1e-8, 1e-2], seeds=1, sigma=0.1)
     assert sum("theory" in str(warning.message) for warning in caught) == 1
     assert result["theory"].isnull().values.ravel().tolist() == [True, False]
+    assert "try a larger lam" in result.attrs["theory_reason"]
 
 
 def test_only_a_tpu_needs_its_host():
@@ -106,3 +107,24 @@ def test_the_benchmark_holds_on_small_real_tables(x64, name, noises):
     assert (found.wrong, found.finite_near) == (0, 1)
     assert found.median_near < 0.05
     assert found.cost < 0.03
+
+
+def test_the_theory_withholds_the_same_cells_and_defaults_to_the_kernel_ridge(x64, smooth):
+    chain, lams = jc.Chain(60, 0.2), np.array([1e-8, 1e-2])
+    with pytest.warns(RuntimeWarning, match="NaN in 1 of 2 cells"):
+        found = jc.risk(smooth, chain, 1, 80, lams)
+    expected = jc.risk(smooth.unchecked, chain.replace(lam0=1e-3), 1, 80, lams)
+    np.testing.assert_allclose(found, [np.nan, expected[1]])
+    with pytest.warns(RuntimeWarning, match="larger lam0"):
+        best = jc.optimal_lambda(smooth, chain.replace(lam0=0), [0, 1], 80)
+    assert np.isnan([best.lam, best.risk]).tolist() == [[False, True]] * 2
+
+
+@pytest.mark.slow
+def test_a_checked_risk_can_be_compiled_and_differentiated(x64, smooth):
+    def slope(problem):
+        return jax.jit(jax.grad(lambda s, lam: jc.risk(problem, jc.Chain(60, s, 1e-3), 2, 80, lam)))
+
+    checked = slope(smooth)
+    assert checked(0.2, 1e-2) == pytest.approx(slope(smooth.unchecked)(0.2, 1e-2))
+    assert np.isnan(checked(0.2, 1e-8))

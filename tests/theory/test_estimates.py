@@ -16,7 +16,7 @@ class UpTo(jc.Problem):
     default_lam0: ClassVar[float] = 0.01
 
     def verdict(self, chain, n, T, lam):
-        return SimpleNamespace(trusted=(np.asarray(T) <= 50) & (np.asarray(n) <= 2))
+        return SimpleNamespace(trusted=(np.asarray(T) <= 50) & (np.asarray(n) <= 2), reason="")
 
 
 def test_cells_beyond_its_reach_are_nan():

@@ -59,7 +59,9 @@ def differences(run: xr.Dataset, saved: xr.Dataset) -> list[Hashable]:
     return [*variables, *attributes]
 
 
-def assemble(experiment: Experiment, options: Options, tally: Tally, theory: Any) -> xr.Dataset:
+def assemble(
+    experiment: Experiment, options: Options, tally: Tally, theory: xr.DataArray | None
+) -> xr.Dataset:
     """The result for the seeds done so far."""
     whole, risks = tally.moments(), np.s_[..., : experiment.grid.shape[-1]]
     seeds, mean, spread = moments = Moments(whole.seeds, whole.mean[risks], whole.spread[risks])
@@ -78,6 +80,7 @@ def assemble(experiment: Experiment, options: Options, tally: Tally, theory: Any
     variables |= {name: (dims, values) for name, values in cells.items()}
     devices = f"{jax.device_count()} x {jax.local_devices()[0].device_kind}"
     attrs = _settings(experiment, options) | {"seeds": seeds, "device": devices} | VERSIONS
+    attrs |= {} if theory is None else theory.attrs
     variables = dict(experiment.inputs.variables) | variables
     result = indexed(xr.Dataset(variables, experiment.axes.coords, attrs))
     return choice.reported(result, tally) if "select" in attrs else result
