@@ -148,7 +148,9 @@ def kernel(
         runs.kernel(data, kernel, generators, downstream, choosing, seeds, run, output, task)
 
 
-_FIGURES = typer.Argument(help="fig1, fig2, fig3, remedies, or all.", metavar="FIGURE...")
+_FIGURES = typer.Argument(
+    help="fig1, fig2, fig3, remedies, scaling, beyond, or all.", metavar="FIGURE..."
+)
 _RUN = typer.Argument(help="A netCDF file written by --out.", metavar="RUN")
 _PICTURE = _flag("--out --plot", None, ".png, .pdf or .svg; else beside RUN.", metavar="FILE")
 _CSV = _flag("--out", None, "A .csv file; else print the table.", metavar="FILE")

@@ -184,7 +184,7 @@ def bartlett(key: PRNGKeyArray, T: Array, rows: int, d: int) -> Float[Array, "ro
 
 
 def _upper_half(key: PRNGKeyArray, d: int, dtype: Any) -> Float[Array, "d d"]:
-    """``white_rows`` above the diagonal, at half the cost: short rows fill the gaps of long ones."""
+    """``white_rows`` above the diagonal, at half the cost: short rows fill the long ones' gaps."""
     i, j = jnp.indices((-(-d // 2), d), jnp.uint32)
     row, column = jnp.where(j > i, i, d - 1 - i), jnp.where(j > i, j, d - 1 - j)
     folded = variate_at(key, row, column, dtype)

@@ -113,7 +113,7 @@ def summary(results: dict[str, xr.Dataset]) -> pd.DataFrame:
     students, distilled = results["student"], results["distil"].sel(lam0=2.0)
     biased, weights = results["verifier"].sel(verifier="bias 0.7"), results["weight"].sel(shift=0.1)
     names = ["risk_mean", "risk_stderr", "theory"]
-    cells = {
+    cells: dict[str, Any] = {
         "(a) 10% shifted, largest T": floors.sel(rows="10% shifted"),
         "(a) the same, best weight": floors.sel(rows="10%, best weight"),
         "(b) shift 0.1, real rows alone": weights.sel(real_weight=1),

@@ -20,7 +20,7 @@ class Estimate(Protocol):
     default_lam0: float
 
     def verdict(self, chain: Any, n: Values, T: Values, lam: Values) -> Any:
-        """Its ``trusted`` is true on the cells vouched for, and its ``reason`` tells of the rest."""
+        """Its ``trusted`` marks the cells vouched for, and its ``reason`` tells of the rest."""
 
 
 def settled(problem: Problem, chain: Workflow, downstream: Estimator | None = None) -> Workflow:

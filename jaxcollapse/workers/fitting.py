@@ -91,7 +91,8 @@ def _remember_signatures(kind: type) -> None:
     """An ensemble would work out its members' signature five times for each of them."""
     if inspect.isfunction(constructor := vars(kind).get("__init__")):
         constructor.__signature__ = inspect.signature(constructor)  # type: ignore[attr-defined]
-    for subclass in kind.__subclasses__():
+    subclasses: list[type] = kind.__subclasses__()
+    for subclass in subclasses:
         _remember_signatures(subclass)
 
 

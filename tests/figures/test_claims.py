@@ -100,6 +100,6 @@ def test_both_figures_can_be_drawn_and_tabled(laws, panels):
     for module, results in (scaling, laws), (beyond, panels):
         assert_fits_a_page(module.draw(results), panels=6)
         assert np.isfinite(module.summary(results).select_dtypes("number").to_numpy()).all()
-        for name, result in results.items():
+        for result in results.values():
             assert len(table.rows(result)) == result["risk_mean"].size
     plt.close("all")
