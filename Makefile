@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# The workers fill the cores, so threads in BLAS would only wait for each other.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 
 .PHONY: demo test test-slow lint notebooks bench bench-quick
 
@@ -9,10 +11,10 @@ demo: $(VENV)/.installed
 	$(BIN)/jaxcollapse reproduce fig1 --out out/demo --overwrite
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not slow"
+	$(PYTEST) --dist loadfile -m "not slow"
 
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -22,7 +22,14 @@ TEXTS = {page.name: page.read_text(encoding="utf-8") for page in PAGES}
 BLOCKS = {name: re.findall(r"```(python|console)\n(.*?)```", TEXTS[name], re.S) for name in TEXTS}
 
 
-@pytest.mark.parametrize("name", [name for name in BLOCKS if BLOCKS[name]])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name == "README.md" else pytest.mark.slow)
+        for name in BLOCKS
+        if BLOCKS[name]
+    ],
+)
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
@@ -66,7 +73,7 @@ def documented_signatures():
             yield pytest.param(value, arguments, id=path)
 
 
-@pytest.mark.parametrize(("function", "arguments"), documented_signatures())
+@pytest.mark.parametrize(("function", "arguments"), list(documented_signatures()))
 def test_the_reference_gives_each_signature_as_the_code_has_it(function, arguments):
     stated = ast.parse(f"def _({arguments}): pass").body[0].args
     positional = [None] * (len(stated.args) - len(stated.defaults)) + stated.defaults

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import jaxcollapse as jc
-from jaxcollapse.cli import commands, runs
+from jaxcollapse.cli import choice, commands
 from jaxcollapse.driver.execution import cluster
 from jaxcollapse.driver.results.record import describe
 
@@ -92,7 +92,7 @@ def calls(monkeypatch):
         seen.append({"problem": problem, "chain": chain} | options)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(runs, "simulate", interrupted)
+    monkeypatch.setattr(choice, "simulate", interrupted)
     return seen
 
 
@@ -124,7 +124,7 @@ def test_a_lost_process_says_how_to_resume(command, monkeypatch):
     def lost(*_, **__):
         raise cluster.LostProcessError
 
-    monkeypatch.setattr(runs, "simulate", lost)
+    monkeypatch.setattr(choice, "simulate", lost)
     assert "without --overwrite, to resume" in command("simulate --out a.nc --overwrite", 1).stderr
 
 

@@ -138,7 +138,8 @@ def test_kernel_predicts_and_optimises_as_python_does(command):
     ("line", "message"),
     [
         ("predict --workflow accumulate --subsample 9 --n 5000", "no theory"),
-        ("optimize --over weight", "over must name"),
+        ("optimize --over weight", "needs --workflow blend"),
+        ("optimize --over colour", "over must name"),
         ("optimize --over sigma0", "bounds"),
         ("optimize --over lam0 --lam 1,2", "one value"),
         ("optimize --features rademacher", "needs --monte-carlo"),

@@ -124,7 +124,7 @@ def test_large_jobs_need_little_memory(problem, chain, T, method):
 
 def test_what_cannot_fit_is_refused_with_its_need():
     with pytest.raises(TooLargeError, match=r"one seed would need about [\d,.]+ GB"):
-        jc.simulate(jc.Problem.power_law(10**6, 2, 0.4, 0.1), CHAIN, 0, 10**7, 0.1)
+        jc.simulate(jc.Problem.power_law(10**6, 2, 0.4, 0.1), CHAIN, 0, 10**6 + 5, 0.0)
     with pytest.raises(TooLargeError, match=r"the samples would need .* summary"):
         simulate(10**9, lam=np.arange(1000))
 
