@@ -30,13 +30,13 @@ def draw(results: dict[str, xr.Dataset]) -> Figure:
 
 def _floor(result: xr.Dataset, ax: Axes) -> None:
     family(result, ax, "T", "rows")
-    ax.set(title="a shifted share sets a floor; a weight removes it", xscale="log", yscale="log")
+    ax.set(title="a shift sets a floor; a weight removes it", xscale="log", yscale="log")
 
 
 def _weight(result: xr.Dataset, ax: Axes) -> None:
     family(result, ax, "real_weight", "shift", _shifts(result))
     _stars(result, ax)
-    ax.set(title="the worse the shift, the more real rows count", yscale="log")
+    ax.set(title="a worse shift calls for more real weight", yscale="log")
 
 
 def _width(result: xr.Dataset, ax: Axes) -> None:
@@ -54,14 +54,14 @@ def _student(result: xr.Dataset, ax: Axes) -> None:
 def _distil(result: xr.Dataset, ax: Axes) -> None:
     family(result, ax, "xi", "lam0", [style.caption("lam0", x) for x in result["lam0"].values])
     _stars(result, ax)
-    ax.axvline(0, **style.CONSTANT)
-    ax.set(title="too large a ridge calls for a negative weight", ylabel="generator's risk")
+    ax.set(title="a large ridge calls for a negative weight", ylabel="generator's risk")
 
 
 def _verifier(result: xr.Dataset, ax: Axes) -> None:
     family(result, ax, "n", "verifier")
     style.place(ax, "x", "n", result["n"].values)
-    ax.set(title="a biased verifier helps, then pulls to its bias", ylabel="generator's risk")
+    ax.set(title="a biased verifier helps, then misleads", ylabel="generator's risk")
+    ax.set_ylim(0, 1.5 * ax.get_ylim()[1])  # room for the legend
 
 
 def _shifts(result: xr.Dataset) -> list[str]:
