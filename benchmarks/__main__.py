@@ -51,6 +51,7 @@ def main() -> None:
             report.draw_growth(points, options.out / "growth.png")
         else:
             rows.append(report.derive(call(measure, name, options.quick), rates))
+            print(report.table(rows).splitlines()[-1], file=sys.stderr)
     results = {"quick": options.quick, "machine": hardware, "rates": rates}
     results |= {"workloads": rows, "growth": points}
     (options.out / "results.json").write_text(json.dumps(results, indent=1))

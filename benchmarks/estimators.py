@@ -7,6 +7,7 @@ for each of generations 0 to 5.
 import itertools
 import warnings
 from dataclasses import dataclass
+from multiprocessing.util import Finalize
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,11 @@ class Job:
 
 
 def workload(quick: bool) -> Job:
+    from joblib.externals.loky import get_reusable_executor
     from sklearn.datasets import load_digits
 
+    # This process would otherwise wait minutes for the loop's idle workers before it ends.
+    Finalize(None, lambda: get_reusable_executor().shutdown(), exitpriority=20)
     X, digit = load_digits(return_X_y=True)
     split = jc.datasets.from_arrays(X, digit % 2, scaling="overall")
     data = jc.datasets.Data(split.X, split.y, split.X_test, split.y_test)  # one split for all seeds

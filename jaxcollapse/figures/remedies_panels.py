@@ -48,14 +48,15 @@ def _blend(result: xr.Dataset, descent: xr.Dataset, ax: Axes) -> None:
     weight, risk, colour = descent["weight"].values, descent["risk"].values, style.COLOURS[4]
     ax.plot(weight[-1], risk[-1], color=colour, label=f"descent: {weight[-1]:.4f}", **style.STAR)
     golden = (5**0.5 - 1) / 2
-    ax.axvline(golden, ymax=0.3, label=r"$(\sqrt{5} - 1)/2$", **style.CONSTANT)
-    inset = ax.inset_axes((0.42, 0.62, 0.34, 0.35))
+    ax.axvline(golden, ymax=0.4, label=r"$(\sqrt{5} - 1)/2$", **style.CONSTANT)
+    inset = ax.inset_axes((0.45, 0.68, 0.34, 0.3))
     inset.semilogy(abs(weight - golden), ".-", color=colour, linewidth=1)
     inset.tick_params(labelsize=page.TICKS)
     inset.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     inset.set_xlabel("gradient step", fontsize="small")
     inset.set_ylabel("error in weight", fontsize="small")
     ax.set(title="the best blend", xlabel="weight of the real labels")
+    ax.set_ylim(bottom=0)  # room for the legend
     ax.set_ylabel(f"generator's risk at $n = {int(result['n'])}$")
 
 

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from multiprocessing.util import Finalize
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,8 @@ class Workers:
         self._idle = list(range(count))
         self._holder: OrderedDict[bytes, int] = OrderedDict()
         self._changed = threading.Condition()
+        # A child of multiprocessing waits for its own children before any other exit hook runs.
+        Finalize(self, self._close, exitpriority=20)
 
     def evaluate(
         self, template: fitting.Template, tasks: list[tuple[fitting.Fit, np.ndarray]]
@@ -48,6 +51,11 @@ class Workers:
             except BrokenProcessPool:  # it crashed, which must not spoil later runs
                 self._executors[worker] = _executor()
                 raise
+
+    def _close(self) -> None:
+        for executor in self._executors:
+            executor.shutdown(kill_workers=True)
+        self._mailboxes.cleanup()
 
     @contextmanager
     def _claimed(self, digest: bytes) -> Iterator[int]:

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -19,6 +20,7 @@ import jaxcollapse as jc
 from jaxcollapse.core import Design, host
 from jaxcollapse.driver.results.record import describe
 from jaxcollapse.estimators import EstimatorError, Scikit
+from jaxcollapse.workers import pool
 from tests.estimators.loops import CLASSES, NUMBERS, loop
 from tests.kernels.reference import assert_same_mean
 
@@ -180,3 +182,13 @@ def test_a_kept_fit_never_serves_other_rows(x64):
 
     for X in rows, -rows:
         np.testing.assert_allclose(values(X), Ridge().fit(X, labels).predict(rows), rtol=1e-9)
+
+
+@pytest.mark.slow
+def test_a_child_process_ends_without_waiting_for_idle_workers():
+    code = "from jaxcollapse.workers import pool; pool.shared()._executors[0].submit(int).result()"
+    child = multiprocessing.get_context("spawn").Process(target=exec, args=(code, {}))
+    child.start()
+    child.join(pool.IDLE_SECONDS / 2)
+    child.kill()
+    assert child.exitcode == 0
