@@ -10,6 +10,7 @@ from ..core.checks import Numbers
 from ..core.declarations import declaration
 from ..core.numerics import Values, is_traced, matmul, poison
 from ..core.variates import bartlett
+from ..linalg.products import times_upper
 from .ridge import LinearEstimator, Ridge
 
 ROOMS = 64, 160, 400  # narrow models are padded to these, so that few programs are compiled
@@ -42,7 +43,7 @@ class Projection(LinearEstimator):
         self, key: PRNGKeyArray, design: Design, labels: Float[Array, "m rows"], lams: Array
     ) -> Float[Array, "m lam d"]:
         factor = self.factor(key, design.X)
-        v = Ridge().fit_path(key, design.replace(X=matmul(design.X, factor.T)), labels, lams)
+        v = Ridge().fit_path(key, design.replace(X=times_upper(design.X, factor).T), labels, lams)
         enough = len(factor) >= jnp.minimum(self.width, design.X.shape[1])
         return poison(matmul(v, factor), checks.count.holds(self.width) & enough)
 

@@ -1,4 +1,4 @@
-"""Ridge regression on any rows by Cholesky factors, which every platform batches.
+"""Ridge regression on any rows through their Gram matrix.
 
 That squares the condition number, so each solve is refined once against the rows themselves, and
 says whether it can be trusted.
@@ -12,15 +12,49 @@ from jaxtyping import Array, Bool, Float
 
 from ..core.numerics import matmul
 from . import lapack
-from .products import gram
+from .fallback import unless
+from .products import gram, joined, lower_bands
+from .tridiagonal import Reduction
 
 Weights = Float[Array, "m d"]
+Solved = tuple[Float[Array, "lam m d"], Bool[Array, ""]]
+
+MANY_SHIFTS, MANY_COLUMNS = 6, 100  # from here on, one reduction repays its compilation
 
 
-def solve(
-    X: Float[Array, "rows d"], Y: Float[Array, "m rows"], shifts: Float[Array, " lam"]
-) -> tuple[Float[Array, "lam m d"], Bool[Array, ""]]:
-    """Minimise ‖X w - y‖² + shift ‖w‖², through the Gram matrix of X's shorter side."""
+def solve(X: Float[Array, "rows d"], Y: Float[Array, "m rows"], shifts: Array) -> Solved:
+    """Minimise ‖X w - y‖² + shift ‖w‖², for each row of ``Y`` and each shift."""
+
+    def reduced_first(X: Array) -> Solved:
+        quick = _by_reduction(X, Y, shifts)
+        return unless(quick[1], quick, lambda X: _by_cholesky(X, Y, shifts), X)
+
+    many = len(shifts) >= MANY_SHIFTS and len(X) >= X.shape[1] >= MANY_COLUMNS
+    if not many or X.dtype != jnp.float64:
+        return _by_cholesky(X, Y, shifts)
+    return jax.lax.platform_dependent(
+        X, cpu=reduced_first, default=lambda X: _by_cholesky(X, Y, shifts)
+    )
+
+
+def _by_reduction(X: Array, Y: Array, shifts: Array) -> Solved:
+    """One tridiagonal form for all shifts. Only a CPU has it, and the columns' scales count."""
+    matrix = joined(lower_bands(jax.lax.optimization_barrier(X.T)))
+    lengths = jnp.diagonal(matrix)
+    unused = ~X.any(axis=0)
+    reduction = Reduction(matrix + jnp.diag(jnp.where(unused, lengths.max(), 0)))
+    shift = shifts[:, None, None]
+    first = reduction.solve_shifted(shift, matmul(Y, X))
+    correction = reduction.solve_shifted(shift, matmul(Y - matmul(first, X.T), X) - shift * first)
+    # The matrix stays positive definite with this much taken off, so it is conditioned that well.
+    margin = float(jnp.finfo(X.dtype).eps) ** 0.5 * lengths.sum()
+    probe = reduction.solve((shifts.min() - margin)[None], jnp.ones((len(matrix), 1, 1), X.dtype))
+    weights = jnp.where(unused, 0, first + correction)
+    return weights, jnp.isfinite(probe).all() & jnp.isfinite(weights).all()
+
+
+def _by_cholesky(X: Array, Y: Array, shifts: Array) -> Solved:
+    """A factor for each shift, on X's shorter side. Every platform batches that."""
     one = _primal(X, Y) if len(X) >= X.shape[1] else _dual(X, Y)
     weights, trusted = jax.lax.map(one, shifts)
     return weights, trusted.all()

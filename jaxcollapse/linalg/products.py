@@ -40,5 +40,10 @@ def joined(bands: list[Array]) -> Float[Array, "d d"]:
     return jnp.concatenate([jnp.pad(band, ((0, 0), (0, d - band.shape[1]))) for band in bands])
 
 
+def times_upper(X: Float[Array, "rows d"], R: Float[Array, "k d"]) -> Float[Array, "k rows"]:
+    """R Xᵀ for an upper triangular R, skipping its zeros by blocks."""
+    return jnp.concatenate([matmul(R[a:b, a:], X[:, a:].T) for a, b in _spans(len(R))])
+
+
 def _spans(d: int) -> list[tuple[int, int]]:
     return list(pairwise((0, d) if d < 96 else (0, d // 3, 2 * d // 3, d)))

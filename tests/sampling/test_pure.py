@@ -128,3 +128,15 @@ def test_the_slope_at_a_ridge_of_zero_is_the_limit_from_above(x64):
 def test_float32_refuses_a_spectrum_that_it_would_cut_short():
     with pytest.raises(ValueError, match="precision float32 cannot hold"):
         jc.sample_risk(0, jc.Problem.power_law(300, 20, 0.5, 1), jc.Chain(600, 1), 5, 1000, 0)
+
+
+@pytest.mark.parametrize("flaw", ["none", "zero column", "repeated column", "scales"])
+def test_a_long_path_on_many_columns_is_the_least_squares_fit(x64, flaw):
+    rng, lams = np.random.default_rng(0), np.r_[0, np.logspace(-6, 1, 6)]
+    X = rng.standard_normal((150, 100)) * np.logspace(0, -6 if flaw == "scales" else -1, 100)
+    X[:, 7] = {"zero column": 0, "repeated column": X[:, 3]}.get(flaw, X[:, 7])
+    y = X @ rng.standard_normal(100)  # without noise, no residual betrays a null space
+    for lam, found in zip(lams, jc.ridge(X, y, lams), strict=True):
+        stacked = np.r_[X, np.sqrt(lam * len(X)) * np.eye(100)]
+        want = np.linalg.lstsq(stacked, np.r_[y, np.zeros(100)], rcond=1e-12)[0]
+        np.testing.assert_allclose(found, want, atol=1e-8)

@@ -13,6 +13,7 @@ from .sizing import Size
 # A program is optimised once it has been asked for this many operations. On them a quick build
 # loses a tenth to a half of the time that optimising takes: warm speed is worth paying early for.
 REPAYS = 1.5e9
+AT_ONCE = 4  # a first run may be the only one, so it must be this many times as long
 
 
 class Builds:
@@ -31,7 +32,8 @@ class Builds:
             program.work += (work := seeds * half.measure.operations)
             asked += work if program in plain else 0
         expected = max(sum(program.work for program in plain), foresight * asked)
-        repaid = expected >= REPAYS * len(plain)
+        first = foresight == 1 and not any(program.builds for program in plain)
+        repaid = expected >= REPAYS * len(plain) * (AT_ONCE if first else 1)
         # Float32 has no digits to spare for the plain sums of a quick build.
         may_hurry = mesh.devices.flat[0].platform == "cpu" and halves[0].signature.x64
         self._chosen = [(p, p in plain and may_hurry and not repaid) for p in used]

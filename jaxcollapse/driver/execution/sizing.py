@@ -6,8 +6,9 @@ from . import memory
 from .limits import cores
 
 CPU_WORKING_SET = 16 * 2**20  # about a last-level cache, counted before fusion shrinks it
+CPU_ALONE = 2 * 2**20  # a seed this large fills a core's own cache, and is quickest alone
 CPU_BRIEF, CPU_WIDEST, ACCELERATOR_WIDEST = 64, 256, 2**16
-HOST_BATCHES, HOST_WIDEST = 8, 16
+HOST_BATCHES, HOST_WIDEST = 4, 16
 ROUNDS = 8  # enough to hide the cost of a call
 
 
@@ -54,7 +55,7 @@ def choose(job: Job, platform: str, devices: int, free: int) -> Size:
     else:
         share = -(-job.seeds // workers)
         fits = min(min(CPU_WORKING_SET, free // ROUNDS) // job.per_seed, CPU_WIDEST)
-        wanted = share
+        wanted = share if job.per_seed < CPU_ALONE else 1
         if job.brief:  # spare seeds cost little, and more jobs then share a program
             wanted = CPU_WIDEST if share > CPU_BRIEF else CPU_BRIEF
         width = _power(4, min(fits, wanted))

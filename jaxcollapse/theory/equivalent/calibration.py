@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from scipy.optimize import least_squares
 
 from ..fixed_point import solve
 from ..modes import Modes
@@ -66,6 +65,8 @@ def calibrated(start: Sample, curves: Curves) -> tuple[Sample, np.ndarray]:
         return np.r_[
             np.ravel(weights * np.log((bias + noises * variance) / risks)), STIFFNESS * steps
         ]
+
+    from scipy.optimize import least_squares  # slow to import, and only a data set needs it
 
     options = {"loss": "cauchy", "f_scale": 0.05, "ftol": 1e-3, "max_nfev": 30}
     x = least_squares(misfit, np.zeros(1 + 2 * KNOTS), bounds=(-10, 10), **options).x

@@ -15,6 +15,7 @@ from .needs import Needs, Sketch, capacity_for, coarse, dense_time, least_time
 from .stages import MatrixFreeChain, MatrixFreeStage
 
 ROUTES = "auto", "matrix-free"
+GAIN = 1.5  # it compiles twice as long as a dense route, so it must be this much faster
 
 # ``sample_risk`` chooses by shapes, which tracing does not hide: more modes than this, and than
 # 16 for each pair of n and λ.
@@ -100,7 +101,7 @@ def _needs(job: Job, stages: Sequence[Stage], teachers: int) -> list[Needs | Non
         groups = 1 + stage.mixes_rows
         bound = conditioning.plain(world.spectrum, float(stage.T), float(lams.min()))
         graded = bound > conditioning.LIMIT[np.dtype(np.float64)] and 2 * world.d > stage.T
-        dense = dense_time(rows, world.d, groups, len(lams), teachers, graded)
+        dense = dense_time(rows, world.d, groups, len(lams), teachers, graded) / GAIN
         if not forced and dense < least_time(world.d, len(lams), teachers):
             found.append(None)
             continue
