@@ -55,7 +55,7 @@ def restore(text: str, argument: str = "chain") -> Any:
         if (name := fields.pop("type", None)) is None:
             return fields
         if name not in _KNOWN or "model" in fields:
-            raise OwnClassError(f"this run used your own class, {name}: pass it as {argument}")
+            raise OwnClassError(f"a file cannot hold the class {name}: pass it as {argument}")
         return _KNOWN[name](**fields)
 
     return json.loads(text, object_hook=build)
