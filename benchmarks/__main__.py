@@ -4,13 +4,17 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from . import growth, machine, report, verify
-from .machine import fresh
 from .measure import measure
 from .workloads import catalogue
+
+
+def fresh(work: Callable[..., Any], *arguments: Any, **environment: str) -> Any:
+    return machine.fresh(machine.optimised, work, *arguments, **environment)
 
 
 def over_devices(devices: list[str]) -> list[dict[str, Any]]:

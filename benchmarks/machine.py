@@ -18,6 +18,7 @@ import psutil
 from threadpoolctl import threadpool_info
 
 from jaxcollapse.core.variates import normal
+from jaxcollapse.driver.execution import builds
 from jaxcollapse.driver.execution.sizing import cores
 
 PACKAGES = "jaxcollapse jax jaxlib numpy scipy scikit-learn himalaya torch cupy"
@@ -36,6 +37,12 @@ def fresh(work: Callable[..., Any], *arguments: Any, **environment: str) -> Any:
     """Run in a new process, which has compiled nothing and whose peak memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return start(pool, work, *arguments, **environment).result()
+
+
+def optimised(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Run with every program optimised from its first call, so that no warm call compiles."""
+    with mock.patch.object(builds, "REPAYS", 0):
+        return work(*arguments)
 
 
 def start(pool: Executor, work: Callable[..., Any], *arguments: Any, **environment: str) -> Future:

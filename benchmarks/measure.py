@@ -12,7 +12,6 @@ import jax
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from jaxcollapse.driver.execution import builds
 from jaxcollapse.driver.execution.sizing import cores
 
 from .machine import seconds
@@ -33,8 +32,6 @@ def require_agreement(name: str, work: Workload, ours: np.ndarray, theirs: np.nd
 
 def measure(name: str, quick: bool) -> dict[str, Any]:
     """One row of the report. Times are seconds per unit, but for the compilation."""
-    if not quick:  # optimise at once, so that no warm call compiles
-        builds.REPAYS = 0
     work, repeats = catalogue(quick)[name](), 1 if quick else 7
     start = time.perf_counter()
     answers = work.ours()

@@ -59,7 +59,7 @@ def first_over_d(swept: bool) -> float:
 
 if __name__ == "__main__":
     from . import sweep
-    from .__main__ import fresh
+    from .machine import fresh
 
     for name, swept in ("sweep", True), ("loop", False):
         print(f"{name}: {fresh(sweep.first_over_d, swept):.1f} s")

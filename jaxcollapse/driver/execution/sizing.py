@@ -6,9 +6,8 @@ from . import memory
 from .limits import cores
 
 CPU_WORKING_SET = 16 * 2**20  # about a last-level cache, counted before fusion shrinks it
-CPU_ALONE = 2 * 2**20  # a seed this large fills a core's own cache, and is quickest alone
 CPU_BRIEF, CPU_WIDEST, ACCELERATOR_WIDEST = 64, 256, 2**16
-HOST_BATCHES, HOST_WIDEST = 4, 16
+HOST_BATCHES, HOST_WIDEST, HOST_BYTES = 4, 16, 2**26
 ROUNDS = 8  # enough to hide the cost of a call
 
 
@@ -44,18 +43,14 @@ def choose(job: Job, platform: str, devices: int, free: int) -> Size:
         memory.require(width * job.per_seed, free, "one batch", "lower batch_size")
     elif job.on_host:  # a thread for each worker process, and many batches for each thread
         workers = max(cores() // devices, 1)
-        width = _power(
-            4,
-            min(
-                job.seeds // (HOST_BATCHES * workers), CPU_WORKING_SET // job.per_seed, HOST_WIDEST
-            ),
-        )
+        fits = min(HOST_BYTES, free // workers) // job.per_seed
+        width = _power(4, min(job.seeds // (HOST_BATCHES * workers), fits, HOST_WIDEST))
     elif platform != "cpu":  # two batches in flight, and as much again to spare
         width = _power(2, min(free // (4 * job.per_seed), 2 * job.seeds - 1, ACCELERATOR_WIDEST))
     else:
         share = -(-job.seeds // workers)
         fits = min(min(CPU_WORKING_SET, free // ROUNDS) // job.per_seed, CPU_WIDEST)
-        wanted = share if job.per_seed < CPU_ALONE else 1
+        wanted = share
         if job.brief:  # spare seeds cost little, and more jobs then share a program
             wanted = CPU_WIDEST if share > CPU_BRIEF else CPU_BRIEF
         width = _power(4, min(fits, wanted))
