@@ -54,7 +54,7 @@ def _blend(result: xr.Dataset, descent: xr.Dataset, ax: Axes) -> None:
     inset.tick_params(labelsize=page.TICKS)
     inset.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     inset.set_xlabel("gradient step", fontsize="small")
-    inset.set_ylabel("error in weight", fontsize="small")
+    inset.set_ylabel("error", fontsize="small")
     ax.set(title="the best blend", xlabel="weight of the real labels")
     ax.set_ylim(bottom=0)  # room for the legend
     ax.set_ylabel(f"generator's risk at $n = {int(result['n'])}$")
