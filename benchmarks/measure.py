@@ -45,8 +45,8 @@ def measure(name: str, quick: bool) -> dict[str, Any]:
         "warm": np.median(warm) / len(answers),
         "warm_range": [warm.min() / len(answers), warm.max() / len(answers)],
         "peak_gb": _peak_bytes() / 1e9,
-        "flops": work.flops,
-        "draws": work.draws,
+        "flops": float(work.flops),
+        "draws": float(work.draws),
         "peers": {},
     }
     if work.random:  # at the last generation's best λ

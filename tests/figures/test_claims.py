@@ -18,7 +18,7 @@ def laws():
 
 @pytest.fixture(scope="module")
 def panels():
-    return beyond.compute(seeds=24)
+    return beyond.compute(seeds=64)
 
 
 def below(low, high):
