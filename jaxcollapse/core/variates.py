@@ -26,6 +26,9 @@ _LOG1P_OVER_Y = (  # to 1e-15, for 1 + y within a factor √2 of 1
     .coef.tolist()
 )
 
+# XLA does not vectorise what it fuses into a concatenation, so draws are stored before one.
+_stored = jax.lax.optimization_barrier
+
 Words = tuple[UInt32[Array, "..."], UInt32[Array, "..."]]
 
 
@@ -138,7 +141,7 @@ def white_columns(
     # Around the whole circle. The division by 1 makes XLA store it, as in ``_times_root``.
     angle = 2 * _angle(words, dtype) / (1 + 0 * radius)
     sine = jnp.sign(angle) * _sine(math.pi / 2 - abs(math.pi / 2 - abs(angle)))
-    return jnp.concatenate([radius * sine, radius * _sine(math.pi / 2 - abs(angle))])[:d]
+    return jnp.concatenate(_stored([radius * sine, radius * _sine(math.pi / 2 - abs(angle))]))[:d]
 
 
 @jax.jit
@@ -187,5 +190,5 @@ def _upper_half(key: PRNGKeyArray, d: int, dtype: Any) -> Float[Array, "d d"]:
     """``white_rows`` above the diagonal, at half the cost: short rows fill the long ones' gaps."""
     i, j = jnp.indices((-(-d // 2), d), jnp.uint32)
     row, column = jnp.where(j > i, i, d - 1 - i), jnp.where(j > i, j, d - 1 - j)
-    folded = variate_at(key, row, column, dtype)
+    folded = _stored(variate_at(key, row, column, dtype))
     return jnp.concatenate([folded, folded[: d // 2][::-1, ::-1]])
