@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float
 from ..core.numerics import matmul
 from . import lapack
 from .fallback import unless
-from .products import gram, joined, lower_bands
+from .products import gram, lower_gram
 from .tridiagonal import Reduction
 
 Weights = Float[Array, "m d"]
@@ -39,7 +39,7 @@ def solve(X: Float[Array, "rows d"], Y: Float[Array, "m rows"], shifts: Array) -
 
 def _by_reduction(X: Array, Y: Array, shifts: Array) -> Solved:
     """One tridiagonal form for all shifts. Only a CPU has it, and the columns' scales count."""
-    matrix = joined(lower_bands(jax.lax.optimization_barrier(X.T)))
+    matrix = lower_gram(X)
     lengths = jnp.diagonal(matrix)
     unused = ~X.any(axis=0)
     reduction = Reduction(matrix + jnp.diag(jnp.where(unused, lengths.max(), 0)))

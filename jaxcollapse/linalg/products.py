@@ -40,6 +40,11 @@ def joined(bands: list[Array]) -> Float[Array, "d d"]:
     return jnp.concatenate([jnp.pad(band, ((0, 0), (0, d - band.shape[1]))) for band in bands])
 
 
+def lower_gram(X: Float[Array, "rows d"]) -> Float[Array, "d d"]:
+    """A matrix with the lower triangle of Xᵀ X."""
+    return joined(lower_bands(_columns(X)))
+
+
 def times_upper(X: Float[Array, "rows d"], R: Float[Array, "k d"]) -> Float[Array, "k rows"]:
     """R Xᵀ for an upper triangular R, skipping its zeros by blocks."""
     return jnp.concatenate([matmul(R[a:b, a:], X[:, a:].T) for a, b in _spans(len(R))])
